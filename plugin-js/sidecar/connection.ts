@@ -1,0 +1,151 @@
+// Keeps a sidecar within reach for as long as one is needed, and knows when none has been.
+
+import manifest from "../package.json" with { type: "json" };
+import { home, Launcher, readEndpoint } from "./launcher.ts";
+import { type Notification, Rpc } from "./rpc.ts";
+import type { Wire } from "./wire.ts";
+
+const PROTOCOL: Wire["protocol"] = 1;
+const PATIENCE_MS = 10_000;
+const HANDSHAKE_MS = 3000;
+const REDIAL_MS = 50;
+// An outage is remembered this long, or every step would wait out the patience again.
+const LINGER_MS = 60_000;
+
+export interface Owner {
+  needed(): boolean;
+  command(): unknown;
+  heartbeatMs(): number;
+  /** Prepare a new connection. It counts as up once this resolves. */
+  attach(rpc: Rpc): Promise<void>;
+  up(rpc: Rpc): void;
+  heartbeat(rpc: Rpc): Promise<unknown>;
+  hear(notification: Notification): void;
+  /** Called again and again for as long as the outage lasts. */
+  unavailable(why: string): void;
+}
+
+export class Connection {
+  rpc: Rpc | undefined;
+  /** When the latest heartbeat that was answered had been sent. */
+  confirmedAt = 0;
+  readonly #owner: Owner;
+  readonly #launcher = new Launcher();
+  #dialling = false;
+  #beating = false;
+  #mayReplace = true;
+  #cause = "it did not start";
+  #timer: ReturnType<typeof setTimeout> | undefined;
+  #neededAt = 0;
+  // Counted in ticks, not read off a clock, so that a laptop's sleep is no outage.
+  #silentMs = 0;
+
+  constructor(owner: Owner) {
+    this.#owner = owner;
+  }
+
+  /** Call when the owner may have come to need a sidecar. */
+  demand(): void {
+    this.#neededAt = Date.now();
+    this.#schedule();
+    if (!this.rpc && !this.#dialling) void this.#dial();
+    this.#reportOutage();
+  }
+
+  /** Call when `heartbeatMs` has changed. */
+  reschedule(): void {
+    clearTimeout(this.#timer);
+    this.#timer = undefined;
+    this.#schedule();
+  }
+
+  #wanted(): boolean {
+    if (this.#owner.needed()) this.#neededAt = Date.now();
+    const lingers = this.#silentMs >= PATIENCE_MS && Date.now() - this.#neededAt < LINGER_MS;
+    return lingers || this.#owner.needed();
+  }
+
+  async #dial(): Promise<void> {
+    this.#dialling = true;
+    while (!this.rpc && this.#wanted()) {
+      try {
+        await this.#connect();
+      } catch (error) {
+        const missing = (error as NodeJS.ErrnoException).code === "ENOENT";
+        this.#cause = missing ? "it did not start" : (error as Error).message;
+        this.#launcher.launch(this.#owner.command());
+        await new Promise((wake) => setTimeout(wake, REDIAL_MS).unref());
+      }
+    }
+    this.#dialling = false;
+  }
+
+  async #connect(): Promise<void> {
+    const { url, token } = readEndpoint();
+    const rpc = new Rpc(url, token, (notification) => this.#owner.hear(notification));
+    const timeout = setTimeout(() => rpc.close(`${url} does not answer`), HANDSHAKE_MS);
+    try {
+      await rpc.opened;
+      const hello = { protocol: PROTOCOL, version: manifest.version, mayReplace: this.#mayReplace };
+      // Once only: what this shim starts may be just as old.
+      this.#mayReplace = false;
+      await rpc.call("_host.hello", hello);
+      await this.#owner.attach(rpc);
+    } catch (error) {
+      rpc.close("not usable");
+      throw error;
+    } finally {
+      clearTimeout(timeout);
+    }
+    this.rpc = rpc;
+    this.#silentMs = 0;
+    this.#cause = "it does not answer";
+    this.#launcher.complaint = undefined;
+    this.#owner.up(rpc);
+    void rpc.closed.then(() => {
+      this.rpc = undefined;
+      if (this.#wanted()) this.demand();
+    });
+  }
+
+  #schedule(): void {
+    const period = this.#owner.heartbeatMs();
+    this.#timer ??= setTimeout(() => this.#tick(period), period);
+  }
+
+  #tick(period: number): void {
+    this.#timer = undefined;
+    if (!this.#wanted()) {
+      this.#silentMs = 0;
+      return;
+    }
+    this.#silentMs += period;
+    // A silent sidecar is not hung up on: when it woke, it would take our leases for ended.
+    if (this.rpc && !this.#beating) void this.#beat(this.rpc);
+    this.#reportOutage();
+    this.#schedule();
+    if (!this.#owner.needed()) (this.#timer as NodeJS.Timeout | undefined)?.unref();
+  }
+
+  async #beat(rpc: Rpc): Promise<void> {
+    const sentAt = Date.now();
+    this.#beating = true;
+    try {
+      await this.#owner.heartbeat(rpc);
+      this.confirmedAt = sentAt;
+      this.#silentMs = 0;
+    } catch {
+      // The connection closed, which `#connect` has already arranged to handle.
+    } finally {
+      this.#beating = false;
+    }
+  }
+
+  #reportOutage(): void {
+    if (this.#silentMs < PATIENCE_MS) return;
+    const stuck = `${this.#cause}. Run \`opencode-permits stop\`; its log is in ${home()}`;
+    this.#owner.unavailable(
+      `no sidecar for ${PATIENCE_MS / 1000} s: ${this.#launcher.complaint ?? stuck}`,
+    );
+  }
+}

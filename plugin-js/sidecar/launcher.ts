@@ -1,0 +1,77 @@
+// Finds the running sidecar, or starts one. The folder's rules match python/…/_home.py.
+
+import { spawn } from "node:child_process";
+import { existsSync, readFileSync } from "node:fs";
+import { homedir } from "node:os";
+import { join, resolve } from "node:path";
+import { fileURLToPath } from "node:url";
+
+const RETRY_AFTER_MS = 1000;
+
+export function home(): string {
+  const { OPENCODE_PERMITS_HOME, XDG_STATE_HOME } = process.env;
+  const state = XDG_STATE_HOME || join(homedir(), ".local", "state");
+  return resolve(OPENCODE_PERMITS_HOME || join(state, "opencode-permits"));
+}
+
+export function readEndpoint(): { url: string; token: string } {
+  return JSON.parse(readFileSync(join(home(), "sidecar.json"), "utf8"));
+}
+
+export class Launcher {
+  /** Why the last sidecar that was started here failed, if it did. */
+  complaint: string | undefined;
+  #alive = false;
+  #notBefore = 0;
+
+  /** Any number of hosts may do this at once: sidecars take a lock, and the losers exit. */
+  launch(configured: unknown): void {
+    if (this.#alive || performance.now() < this.#notBefore) return;
+    const [program = "", ...args] = commandFrom(configured);
+    const began = performance.now();
+    const ended = (complaint?: string) => {
+      this.#alive = false;
+      this.#notBefore = began + RETRY_AFTER_MS;
+      this.complaint = complaint;
+    };
+    const cannotStart = (error: Error) =>
+      ended(
+        `cannot start ${program} (${error.message}). Install opencode-permits, or give its path ` +
+          "in the option sidecar.command",
+      );
+    try {
+      const child = spawn(program, [...args, "serve", "--background"], {
+        detached: true,
+        windowsHide: true,
+        stdio: ["ignore", "ignore", "pipe"],
+      });
+      this.#alive = true;
+      let said = "";
+      child.stderr?.on("data", (chunk) => {
+        said = (said + chunk).slice(-1000);
+      });
+      child.on("error", cannotStart);
+      child.on("close", (status) => {
+        if (child.pid === undefined) return;
+        const last = said.trim().split("\n").at(-1);
+        ended(status ? `${program} exited with status ${status}. ${last}` : undefined);
+      });
+      (child.stderr as { unref?(): void } | null)?.unref?.();
+      child.unref();
+    } catch (error) {
+      cannotStart(error as Error);
+    }
+  }
+}
+
+function commandFrom(configured: unknown): string[] {
+  // Anything else falls through to the default, whose sidecar then says what is wrong with it.
+  const given = [configured].flat();
+  if (given[0] && given.every((word) => typeof word === "string")) return given;
+  // The wheel puts this file in PREFIX/share/opencode-permits/plugin/sidecar/.
+  const prefix = fileURLToPath(new URL("../../../..", import.meta.url));
+  const installed = ["bin/opencode-permits", "Scripts/opencode-permits.exe"]
+    .map((path) => join(prefix, path))
+    .find(existsSync);
+  return [installed ?? "opencode-permits"];
+}

@@ -1,0 +1,232 @@
+// A project's options and unfinished work, told to whichever sidecar is running.
+//
+// The ledger is soft state, and this is the record from which a new sidecar rebuilds it.
+
+import { Connection } from "./connection.ts";
+import { type Notification, Refusal, type Rpc } from "./rpc.ts";
+import type { Base, BaseQuery, Notice, Outcome, Plan } from "./wire.ts";
+import { type Fact, failure, Work } from "./work.ts";
+
+type Options = Record<string, unknown> & {
+  sidecar?: { command?: unknown; onUnavailable?: unknown };
+};
+
+const LEASE_VARIABLE = "OPENCODE_PERMITS_LEASE";
+// No system runs a longer command, and a frame must stay within the sidecar's limit.
+const MAX_COMMAND = 256 * 1024;
+
+export class Link {
+  readonly works = new Map<string, Work>();
+  onNotice: (notice: Notice) => void = () => {};
+  onWaiting: (lines: Record<string, string>) => void = () => {};
+  readonly #project: string;
+  readonly #ancestors = process.env[LEASE_VARIABLE]?.split(",").filter(Boolean) ?? [];
+  readonly #connection: Connection;
+  #options: Options = {};
+  #lastValid: Options | undefined;
+  #plan: Plan | undefined;
+  /** The sidecar's word on `#options`, once it has given one. */
+  #verdict: "valid" | "last valid kept" | Refusal | undefined;
+  #awaited: PromiseWithResolvers<Rpc | undefined> | undefined;
+  #warnedOfOutage = false;
+
+  constructor(project: string) {
+    this.#project = project;
+    this.#connection = new Connection({
+      needed: () => this.works.size > 0 || this.#awaited !== undefined,
+      command: () => this.#inForce?.sidecar?.command,
+      heartbeatMs: () => Math.min((this.#plan?.ttlMs ?? Infinity) / 3, 500),
+      attach: (rpc) => this.#attach(rpc),
+      up: (rpc) => this.#restate(rpc),
+      heartbeat: (rpc) => rpc.call("lease.renew", { ids: [...this.works.keys()] }),
+      hear: (notification) => this.#hear(notification),
+      unavailable: (why) => this.#unavailable(why),
+    });
+  }
+
+  /** What must be reported. Until a sidecar has said, whatever the options mention. */
+  get plan(): Omit<Plan, "accepted" | "ttlMs"> {
+    const { pools, subagent, models } = this.#options ?? {};
+    const guess = { commands: !!pools, subagents: !!subagent, models: Object.keys(models ?? {}) };
+    return this.#plan ?? { ...guess, precache: false, alignTools: false };
+  }
+
+  configure(options: Options): void {
+    this.#options = options;
+    this.#verdict = undefined;
+    const { rpc } = this.#connection;
+    void this.#await();
+    if (!rpc) return;
+    this.#attach(rpc).then(
+      () => {
+        // A new plan may ask for more of each fact.
+        for (const work of this.works.values()) this.#tellChange(work);
+        this.#stopAwaiting(rpc);
+      },
+      () => {}, // the connection closed, and the next one attaches
+    );
+  }
+
+  /** Resolves once `plan` is the sidecar's, or there is no sidecar to ask. */
+  async planned(): Promise<void> {
+    if (!this.#verdict) await this.#await();
+  }
+
+  /** The same, but throws if the options are not valid. */
+  async ready(): Promise<void> {
+    await this.planned();
+    if (this.#verdict instanceof Refusal) throw failure(this.#verdict.message);
+  }
+
+  begin(fact: Fact, { running = false } = {}): Work {
+    const work = new Work(fact, {
+      changed: () => this.#tellChange(work),
+      ended: () => {
+        this.works.delete(work.id);
+        this.#connection.rpc?.notify("lease.release", { id: work.id });
+      },
+    });
+    if (running) work.admit({});
+    this.works.set(work.id, work);
+    if (this.#connection.rpc) void this.#ask(this.#connection.rpc, work);
+    this.#connection.demand();
+    return work;
+  }
+
+  /** End a model request. Resolves to whether it should be tried again at once. */
+  async finish(work: Work, outcome: Outcome): Promise<boolean> {
+    const verdict = this.#connection.rpc?.call("_host.finish", { id: work.id, outcome });
+    work.end();
+    return (await within(1000, verdict))?.retry ?? false;
+  }
+
+  /** Undefined if no sidecar answers in time. */
+  base(query: BaseQuery): Promise<Base | undefined> {
+    const connected = Promise.resolve(this.#connection.rpc ?? this.#await());
+    return within(
+      8000,
+      connected.then((rpc) => rpc?.call("_host.base", query)),
+    );
+  }
+
+  /** The variable that lets a process started under `works` use their permits. */
+  environment(works: (Work | undefined)[]): Record<string, string> {
+    const ids = works.flatMap((work) => work?.id ?? []);
+    return { [LEASE_VARIABLE]: [...this.#ancestors, ...ids].join(",") };
+  }
+
+  /** Drop the connection. The next demand makes another. */
+  rest(): void {
+    if (this.works.size === 0) this.#connection.rpc?.close("not needed");
+  }
+
+  get #inForce(): Options | undefined {
+    return this.#verdict === "last valid kept" ? this.#lastValid : this.#options;
+  }
+
+  #await(): Promise<Rpc | undefined> {
+    this.#awaited ??= Promise.withResolvers();
+    const { promise } = this.#awaited;
+    this.#connection.demand();
+    return promise;
+  }
+
+  #stopAwaiting(rpc?: Rpc): void {
+    this.#awaited?.resolve(rpc);
+    this.#awaited = undefined;
+  }
+
+  async #attach(rpc: Rpc): Promise<void> {
+    const options = this.#options;
+    const known = { project: this.#project, ancestors: this.#ancestors };
+    try {
+      this.#plan = await rpc.call("_host.attach", {
+        ...known,
+        options,
+        lastValid: this.#lastValid,
+      });
+      if (this.#plan.accepted) this.#lastValid = options;
+      this.#verdict = this.#plan.accepted ? "valid" : "last valid kept";
+      this.#connection.reschedule();
+    } catch (error) {
+      if (!(error instanceof Refusal)) throw error;
+      this.#verdict = error;
+    }
+    if (options !== this.#options) await this.#attach(rpc);
+  }
+
+  #restate(rpc: Rpc): void {
+    this.#warnedOfOutage = false;
+    const works = [...this.works.values()];
+    // Holders first, or a waiter could be granted a permit that is in use.
+    for (const state of ["running", "waiting"]) {
+      for (const work of works) if (work.state === state) void this.#ask(rpc, work);
+    }
+    this.#stopAwaiting(rpc);
+  }
+
+  async #ask(rpc: Rpc, work: Work): Promise<void> {
+    const { id, ticket } = work;
+    const held = work.state === "running";
+    const askedAt = Date.now();
+    try {
+      if (this.#verdict instanceof Refusal) throw this.#verdict;
+      const admission = await rpc.call("_host.begin", { id, ticket, held, fact: this.#told(work) });
+      // If this process was frozen, the grant may have lain unread until it ran out.
+      const unconfirmedMs = Date.now() - Math.max(askedAt, this.#connection.confirmedAt);
+      if (unconfirmedMs > (this.#plan?.ttlMs ?? 0) / 2) {
+        const { lost } = await rpc.call("lease.renew", { ids: [id] });
+        if (lost.length > 0) return;
+      }
+      work.admit(admission);
+    } catch (error) {
+      if (error instanceof Refusal && work.state === "waiting") work.end(error.message);
+    }
+  }
+
+  #tellChange(work: Work): void {
+    this.#connection.rpc?.notify("_host.update", { id: work.id, fact: this.#told(work) });
+  }
+
+  #told({ fact }: Work): Fact {
+    if (fact.kind !== "call") return fact;
+    return { ...fact, command: this.plan.commands ? fact.command?.slice(0, MAX_COMMAND) : null };
+  }
+
+  #hear({ method, params }: Notification): void {
+    if (method === "_host.notice") this.onNotice(params);
+    if (method === "_host.waiting") this.onWaiting(params.lines);
+    if (method === "_lease.revoked") this.works.get(params.id)?.end("its permit was revoked");
+  }
+
+  #unavailable(why: string): void {
+    this.#stopAwaiting();
+    const allow = this.#inForce?.sidecar?.onUnavailable === "allow";
+    for (const work of this.works.values()) {
+      if (work.state !== "waiting") continue;
+      if (!allow) {
+        work.end(why);
+        continue;
+      }
+      if (!this.#warnedOfOutage) {
+        this.onNotice({ message: `running without limits: ${why}`, warning: true });
+      }
+      this.#warnedOfOutage = true;
+      work.admit({});
+      // A stalled sidecar has it down as a waiter, and must count it when it wakes.
+      const { rpc } = this.#connection;
+      rpc?.notify("lease.release", { id: work.id });
+      if (rpc) void this.#ask(rpc, work);
+    }
+  }
+}
+
+/** Undefined if `answer` fails or is late. */
+function within<T>(ms: number, answer: Promise<T> | undefined): Promise<T | undefined> {
+  return new Promise((resolve) => {
+    const timer = setTimeout(resolve, ms, undefined);
+    void Promise.resolve(answer)
+      .then(resolve, () => resolve(undefined))
+      .finally(() => clearTimeout(timer));
+  });
+}

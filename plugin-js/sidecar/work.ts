@@ -1,0 +1,70 @@
+// One thing that wants to run, from its request to its end. Its fate is written once.
+
+import { randomUUID } from "node:crypto";
+import type { Admission, Begin } from "./wire.ts";
+
+export type Fact = Begin["fact"];
+
+/** The host's names for a call, by which its events find it. */
+export interface Origin {
+  message: string | undefined;
+  call: string;
+}
+
+interface Listener {
+  changed(work: Work): void;
+  ended(work: Work): void;
+}
+
+let lastTicket = 0;
+
+export class Work {
+  readonly id = randomUUID();
+  /** Its place in line, which it keeps with a new sidecar. No two are equal. */
+  readonly ticket: number;
+  readonly admitted: Promise<Admission>;
+  fact: Fact;
+  origin: Origin | undefined;
+  state: "waiting" | "running" | "ended" = "waiting";
+  /** Events lag. One from before this moment is about some earlier work. */
+  touchedAt = Date.now();
+  readonly #answer = Promise.withResolvers<Admission>();
+  readonly #listener: Listener;
+
+  constructor(fact: Fact, listener: Listener) {
+    lastTicket = Math.max(Date.now(), lastTicket + 0.001);
+    this.ticket = lastTicket;
+    this.fact = fact;
+    this.#listener = listener;
+    this.admitted = this.#answer.promise;
+    this.admitted.catch(() => {}); // the host may have abandoned the hook that awaited it
+  }
+
+  get session(): string | undefined {
+    return this.fact.lineage.at(-1);
+  }
+
+  admit(admission: Admission): void {
+    if (this.state !== "waiting") return;
+    this.state = "running";
+    this.#answer.resolve(admission);
+  }
+
+  update(change: Partial<Fact>): void {
+    if (this.state === "ended") return;
+    this.fact = { ...this.fact, ...change } as Fact;
+    this.#listener.changed(this);
+  }
+
+  /** Release it. If it was still waiting, it never starts, and `admitted` rejects with `why`. */
+  end(why = "cancelled while it waited for a permit"): void {
+    if (this.state === "ended") return;
+    this.state = "ended";
+    this.#answer.reject(failure(why));
+    this.#listener.ended(this);
+  }
+}
+
+export function failure(why: string): Error {
+  return new Error(`opencode-permits: ${why}`);
+}

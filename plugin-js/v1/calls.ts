@@ -1,0 +1,163 @@
+// Tool calls on v1, where tools cannot be wrapped.
+//
+// A success ends in the after hook and a failure in a part event. A waiter must throw when its
+// turn is over, because v1 runs the tool as soon as the before hook resolves, even after an abort.
+
+import { endAll, type Project } from "../project.ts";
+import { failure, type Work } from "../sidecar/work.ts";
+import type { HostEvent, ToolPart } from "./host.ts";
+
+interface Call {
+  tool: string;
+  sessionID: string;
+  callID: string;
+}
+
+interface Turn {
+  /** The message of each call that the model has announced. */
+  messages: Map<string, string>;
+  /** The calls of the present step that have reached the before hook. */
+  begun: Set<string>;
+  /** The stream broke, and the host has not yet tried again. */
+  broken: boolean;
+}
+
+// An aborted tool is being killed, and usually says that it has ended well within this.
+const DYING_MS = 1000;
+// A second call with the same id has no part, so nothing would tell of its failure.
+const REPEATED_ID_MS = 10_000;
+
+export class Calls {
+  readonly #project: Project;
+  readonly #turns = new Map<string, Turn>();
+  /** The host passes both hooks the same arguments object, which tells apart calls of one id. */
+  readonly #byArguments = new WeakMap<object, Work>();
+  readonly #bounds = new WeakMap<Work, ReturnType<typeof setTimeout>>();
+  readonly #spawned = new WeakSet<Work>();
+  readonly #prompts = new Map<string, Work[]>();
+
+  constructor(project: Project) {
+    this.#project = project;
+  }
+
+  async before({ tool, sessionID, callID }: Call, args: Record<string, unknown>): Promise<void> {
+    const turn = this.#turns.get(sessionID);
+    if (turn ? turn.broken : this.#project.session(sessionID).stoppedAt) {
+      throw failure("the session was interrupted");
+    }
+    const repeated = turn?.begun.has(callID);
+    turn?.begun.add(callID);
+    // Code Mode's inner calls are "<outer>/<n>".
+    const outer = callID.replace(/\/\d+$/, "");
+    const inner = outer !== callID && turn?.begun.has(outer) === true;
+    const command = tool === "bash" && typeof args?.command === "string" ? args.command : null;
+    const work = await this.#project.begin(
+      sessionID,
+      Date.now(),
+      { kind: "call", tool, inner, command, background: args?.background === true },
+      { message: turn?.messages.get(inner ? outer : callID), call: callID },
+    );
+    if (args) this.#byArguments.set(args, work);
+    await work.admitted;
+    if (repeated) this.#bound(work, REPEATED_ID_MS);
+  }
+
+  after({ sessionID, callID, args }: Call & { args: object }): void {
+    const work = this.#byArguments.get(args) ?? this.#running(sessionID, callID)[0];
+    endAll([...this.#inside(sessionID, callID), ...(work ? [work] : [])]);
+  }
+
+  environment({ sessionID = "", callID = "" }): Record<string, string> {
+    const work = this.#running(sessionID, callID).find((each) => !this.#spawned.has(each));
+    if (!work) return {};
+    // A command that has started always reaches the after hook.
+    this.#spawned.add(work);
+    clearTimeout(this.#bounds.get(work));
+    return this.#project.environment(work);
+  }
+
+  hear({ type, properties }: HostEvent): void {
+    if (type === "message.part.updated") {
+      const { part } = properties;
+      if (part.type === "tool") this.#toolChanged(part);
+      if (part.type === "step-finish") {
+        endAll(this.#project.calls(part.sessionID, part.messageID));
+        this.#turns.get(part.sessionID)?.begun.clear();
+      }
+    } else if (type === "session.status" && properties.status.type === "busy") {
+      this.#turn(properties.sessionID).broken = false;
+    } else if (type === "session.status" && properties.status.type === "retry") {
+      const turn = this.#turn(properties.sessionID);
+      turn.broken = true;
+      turn.begun.clear();
+      this.#abandon(this.#project.calls(properties.sessionID, undefined));
+    } else if (type === "session.idle") {
+      this.#turns.delete(properties.sessionID);
+      this.#abandon(this.#project.stopped(properties.sessionID, Date.now()));
+    } else if (type === "session.deleted") {
+      this.#deleted(properties.info.id);
+    } else if (type === "permission.asked") {
+      const works = this.#running(properties.sessionID, properties.tool?.callID ?? "");
+      if (works.length > 0) this.#prompts.set(properties.id, works);
+      for (const work of works) work.update({ prompting: true });
+    } else if (type === "permission.replied") {
+      for (const work of this.#prompts.get(properties.requestID) ?? []) {
+        work.update({ prompting: false });
+      }
+      this.#prompts.delete(properties.requestID);
+    }
+  }
+
+  #toolChanged({ id, sessionID, messageID, callID, state }: ToolPart): void {
+    if (state.status === "pending") this.#turn(sessionID).messages.set(callID, messageID);
+    if (state.status === "error") {
+      const [failed] = this.#project.calls(sessionID, messageID, callID);
+      // A slash command's subtask goes by the id of its part.
+      const subtask = this.#project.calls(sessionID, undefined, id);
+      if (failed) endAll([...this.#inside(sessionID, callID), failed]);
+      endAll(subtask);
+    }
+    // Only the outer call's part tells of an inner call's failure.
+    state.metadata?.toolCalls?.forEach((inner, index) => {
+      if (inner.status !== "error") return;
+      endAll(this.#project.calls(sessionID, messageID, `${callID}/${index + 1}`));
+    });
+  }
+
+  /** v1 lets a deleted session's calls run on, and says no more of those that fail. */
+  #deleted(session: string): void {
+    this.#turns.delete(session);
+    this.#abandon(this.#project.stopped(session, Date.now()), (work) => this.#spawned.has(work));
+  }
+
+  #abandon(works: Work[], willSayWhenDone = (_: Work) => false): void {
+    const isTool = ({ fact, state }: Work) =>
+      fact.kind === "call" && fact.tool !== "task" && state === "running";
+    endAll(works.filter((work) => !isTool(work)));
+    for (const work of works.filter(isTool))
+      if (!willSayWhenDone(work)) this.#bound(work, DYING_MS);
+  }
+
+  #bound(work: Work, ms: number): void {
+    this.#bounds.set(work, setTimeout(() => work.end(), ms).unref());
+  }
+
+  #turn(session: string): Turn {
+    const turn = this.#turns.get(session) ?? {
+      messages: new Map(),
+      begun: new Set(),
+      broken: false,
+    };
+    this.#turns.set(session, turn);
+    return turn;
+  }
+
+  #running(session: string, call: string): Work[] {
+    return this.#project.calls(session, undefined, call).filter(({ state }) => state === "running");
+  }
+
+  #inside(session: string, outer: string): Work[] {
+    const calls = this.#project.calls(session, undefined);
+    return calls.filter(({ origin }) => origin?.call.startsWith(`${outer}/`));
+  }
+}

@@ -1,0 +1,42 @@
+// The adapter for opencode v1.
+
+import type { Hooks, PluginInput, PluginOptions } from "@opencode-ai/plugin";
+import { endAll, Project } from "../project.ts";
+import { Calls } from "./calls.ts";
+import type { HostEvent } from "./host.ts";
+import { Requests } from "./requests.ts";
+
+export async function server(input: PluginInput, options?: PluginOptions): Promise<Hooks> {
+  const { client, directory } = input;
+  const project = Project.at(directory);
+  project.parentOf = async (id) =>
+    (await client.session.get({ path: { id }, throwOnError: true })).data.parentID;
+  project.show = ({ message, warning }) => {
+    // Not awaited: while a plugin loads, the host does not answer.
+    const service = "opencode-permits";
+    const variant = warning ? "warning" : "info";
+    client.tui.showToast({ body: { title: service, message, variant } }).catch(() => {});
+    if (warning) client.app.log({ body: { service, level: "warn", message } }).catch(() => {});
+  };
+  project.link.configure(options ?? {});
+
+  const calls = new Calls(project);
+  const requests = new Requests(project);
+  return {
+    ...requests.hooks(),
+    "tool.execute.before": (call, { args }) => {
+      requests.answered(call.sessionID);
+      return calls.before(call, args);
+    },
+    "tool.execute.after": async (call) => calls.after(call),
+    "shell.env": async (call, { env }) => void Object.assign(env, calls.environment(call)),
+    event: async ({ event }) => {
+      calls.hear(event as HostEvent);
+      requests.hear(event as HostEvent);
+    },
+    dispose: async () => {
+      endAll([...project.link.works.values()]);
+      project.link.rest();
+    },
+  };
+}

@@ -1,0 +1,157 @@
+// Model requests on v1. They wait in `chat.headers`, the last hook outside the host's timeouts.
+
+import type { Hooks } from "@opencode-ai/plugin";
+import { baseOf, prefixHash } from "../base.ts";
+import { measure } from "../measure.ts";
+import type { Project } from "../project.ts";
+import { ModelRequest } from "../request.ts";
+import type { TextSize } from "../sidecar/wire.ts";
+import { HEADER, watchers } from "./fetch.ts";
+import type { HostEvent } from "./host.ts";
+
+type Hook<Name extends keyof Hooks> = Parameters<Extract<Hooks[Name], (...args: never) => unknown>>;
+type Messages = Hook<"experimental.chat.messages.transform">[1]["messages"];
+
+/** What the hooks have shown of a session's next request. */
+interface Draft {
+  messages?: Messages;
+  system?: string[];
+  titleSystem?: string[];
+  maxOutput?: number;
+}
+
+// The system hook does not name the agent.
+const TITLE_PROMPT = /^You are a title generator/;
+// No hook shows the tools, so until an agent has sent some: those of 1.19.5's build agent.
+const BUILT_IN_TOOLS: TextSize = { words: 3600, letters: 16000, symbols: 2600 };
+
+export class Requests {
+  readonly #project: Project;
+  readonly #drafts = new Map<string, Draft>();
+  readonly #toolsOfAgent = new Map<string, TextSize>();
+  readonly #unwatchable = new Set<string>();
+
+  constructor(project: Project) {
+    this.#project = project;
+    // Now, so that a plugin that loads later and keeps its own copy of `fetch` keeps ours.
+    const { models, subagents } = project.link.plan;
+    if (models.length > 0 || subagents) watchers();
+  }
+
+  hooks(): Hooks {
+    return {
+      "experimental.chat.messages.transform": (_, { messages }) => this.#sawMessages(messages),
+      "experimental.chat.system.transform": async ({ sessionID }, { system }) => {
+        if (sessionID) await this.#sawSystem(sessionID, system);
+      },
+      "chat.params": async ({ sessionID, agent }, { maxOutputTokens }) => {
+        if (agent !== "title") this.#draft(sessionID).maxOutput = maxOutputTokens;
+      },
+      "chat.headers": (request, { headers }) => this.#admit(request, headers),
+    };
+  }
+
+  hear({ type, properties }: HostEvent): void {
+    if (type === "session.idle") this.#drafts.delete(properties.sessionID);
+    if (type === "message.part.updated" && properties.part.type === "step-start") {
+      this.answered(properties.part.sessionID);
+    }
+  }
+
+  /** The model is answering. If `fetch` did not see it asked, nothing will see the answer end. */
+  answered(session: string): void {
+    for (const request of this.#project.session(session).requests) {
+      const { fact, id, state } = request.work;
+      if (request.purpose === "title" || state !== "running" || !watchers().delete(id)) continue;
+      void request.finish();
+      if (fact.kind !== "request" || this.#unwatchable.has(fact.provider)) continue;
+      this.#unwatchable.add(fact.provider);
+      const message = `${fact.provider} does not use fetch, so a request counts only until it is answered`;
+      this.#project.tell({ message, warning: true });
+    }
+  }
+
+  async #sawMessages(messages: Messages): Promise<void> {
+    const [first] = messages;
+    if (!first) return;
+    const { sessionID, id: messageID } = first.info;
+    this.#draft(sessionID).messages = messages;
+    const { update } = await this.#base(sessionID);
+    if (!update) return;
+    const part = { type: "text", text: update, id: "prt_base", sessionID, messageID } as const;
+    messages[0] = { ...first, parts: [part, ...first.parts] };
+  }
+
+  async #sawSystem(session: string, system: string[]): Promise<void> {
+    if (TITLE_PROMPT.test(system[0] ?? "")) {
+      this.#draft(session).titleSystem = system;
+      return;
+    }
+    this.#draft(session).system = system;
+    const { block } = await this.#base(session);
+    // In the same string, since some chat templates refuse a second system message.
+    if (block) system[0] = `${block}\n\n${system[0] ?? ""}`;
+  }
+
+  async #base(session: string) {
+    // Not `ready`: from these hooks, v1 shows an error only as "Unexpected server error".
+    await this.#project.link.planned();
+    const off = { block: "", update: "" };
+    return this.#project.link.plan.precache ? baseOf(this.#project, session) : off;
+  }
+
+  async #admit(asked: Hook<"chat.headers">[0], headers: Record<string, string>): Promise<void> {
+    const { sessionID, agent, model, provider } = asked;
+    const purpose = agent === "title" || agent === "compaction" ? agent : "primary";
+    const baseUrl = provider.options?.baseURL ?? model.api?.url;
+    const known = { purpose, provider: model.providerID, model: model.id, baseUrl };
+    const draft = this.#draft(sessionID);
+    const request = await ModelRequest.admit(this.#project, sessionID, known, () => {
+      if (purpose === "title")
+        return { text: measure(draft.titleSystem, contentOf(draft.messages)) };
+      return {
+        text: measure(draft.system, contentOf(draft.messages)),
+        tools: purpose === "primary" ? (this.#toolsOfAgent.get(agent) ?? BUILT_IN_TOOLS) : {},
+        maxOutput: draft.maxOutput,
+        prefix: this.#project.link.plan.precache ? prefixHash(known, agent, draft.system) : null,
+      };
+    });
+    if (!request) return;
+    headers[HEADER] = request.work.id;
+    watchers().set(request.work.id, async (send, body) => {
+      if (purpose === "primary" && !this.#toolsOfAgent.has(agent)) this.#learnTools(agent, body);
+      try {
+        return request.watch(await send());
+      } catch (error) {
+        void request.finish();
+        throw error;
+      }
+    });
+  }
+
+  #learnTools(agent: string, body: unknown): void {
+    if (typeof body !== "string" || !body.startsWith("{")) return;
+    this.#toolsOfAgent.set(agent, measure(JSON.stringify(JSON.parse(body).tools)));
+  }
+
+  #draft(session: string): Draft {
+    const draft = this.#drafts.get(session) ?? {};
+    this.#drafts.set(session, draft);
+    return draft;
+  }
+}
+
+/** What the model will read of the stored parts, which also hold ids, times and copies. */
+function contentOf(messages: Messages = []): unknown[] {
+  return messages.flatMap(({ parts }) =>
+    parts.map((part) => {
+      if (part.type === "text" || part.type === "reasoning") return part.text;
+      if (part.type === "file") return part.mime.startsWith("text/") ? undefined : part;
+      if (part.type !== "tool") return undefined;
+      const { state } = part;
+      if (state.status === "error") return [JSON.stringify(state.input), state.error];
+      const kept = state.status === "completed" && !state.time.compacted;
+      return [JSON.stringify(state.input), kept && [state.output, state.attachments]];
+    }),
+  );
+}

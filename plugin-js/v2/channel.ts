@@ -1,0 +1,10 @@
+// How the server half of the plugin reaches its TUI half, which is another process.
+
+export const channel = {
+  id: "opencode-permits",
+  methods: {},
+  events: {
+    notice: { schema: { type: "object" } },
+    waiting: { schema: { type: "object" } },
+  },
+} as const;

@@ -1,0 +1,98 @@
+// The adapter for opencode v2.
+
+import { endAll, Project } from "../project.ts";
+import { failure } from "../sidecar/work.ts";
+import { isWrapped, limitCalls } from "./calls.ts";
+import { channel } from "./channel.ts";
+import type { Context, HostEvent, Listener } from "./host.ts";
+import { shareBase } from "./precache.ts";
+import { limitRequests } from "./requests.ts";
+
+const REQUIRED = "2.1.2";
+// An edit to the options unloads the plugin and loads it again, well within this.
+const RELOAD_MS = 3000;
+
+export async function setup(ctx: Context): Promise<(() => void) | undefined> {
+  // v1 calls this as well as `server`, with a context that has neither.
+  if (!ctx.tool && !ctx.session) return;
+  try {
+    return await adapt(ctx);
+  } catch (error) {
+    await failEveryTurn(ctx, error as Error);
+  }
+}
+
+async function adapt(ctx: Context): Promise<() => void> {
+  const project = Project.at(ctx.location.directory);
+  project.parentOf = async (sessionID) => (await ctx.session.get({ sessionID })).parentID;
+  const listeners: Listener[] = [
+    await limitCalls(ctx, project),
+    await limitRequests(ctx, project, await shareBase(ctx, project)),
+    (event) => endStoppedSessions(project, event),
+  ];
+  const { events } = await ctx.rpc.register(channel, {});
+  project.show = (notice) => {
+    if (notice.warning) console.error(`opencode-permits: ${notice.message}`);
+    events.emit("notice", { ...notice }).catch(() => {});
+  };
+  project.link.onWaiting = (lines) => void events.emit("waiting", { lines }).catch(() => {});
+
+  const unloaded = new AbortController();
+  void listen(
+    ctx.event.subscribe({ signal: unloaded.signal }),
+    listeners,
+    project,
+    unloaded.signal,
+  );
+  project.link.configure(ctx.options ?? {});
+  project.adapters++;
+
+  return () => {
+    project.adapters--;
+    setTimeout(() => {
+      unloaded.abort();
+      if (project.adapters > 0) return;
+      // No event will come to end these. A wrapped call ends by itself, and keeps its limits.
+      endAll([...project.link.works.values()].filter((work) => !isWrapped(work)));
+      project.link.rest();
+    }, RELOAD_MS).unref();
+  };
+}
+
+async function listen(
+  events: AsyncIterable<HostEvent>,
+  listeners: Listener[],
+  project: Project,
+  unloaded: AbortSignal,
+): Promise<void> {
+  try {
+    for await (const event of events) for (const listener of listeners) listener(event);
+  } catch (error) {
+    const message = `opencode's events stopped, so permits may leak; restart it (${error})`;
+    if (!unloaded.aborted) project.tell({ message, warning: true });
+  }
+}
+
+function endStoppedSessions(project: Project, event: HostEvent): void {
+  switch (event.type) {
+    case "session.execution.succeeded":
+    case "session.execution.failed":
+    case "session.execution.interrupted":
+    case "session.deleted":
+      endAll(project.stopped(event.data.sessionID, event.created));
+  }
+}
+
+/** Throwing from `setup` would only drop the plugin, and leave the session unlimited. */
+async function failEveryTurn(ctx: Context, cause: Error): Promise<void> {
+  const refuse = () => {
+    throw failure(
+      `this plugin needs opencode ${REQUIRED} or later, and cannot work on ` +
+        `${ctx.app?.version ?? "this one"} (${cause.message}). Upgrade opencode, or unlist it.`,
+    );
+  };
+  await Promise.allSettled([
+    (async () => ctx.session.hook("model.request", refuse))(),
+    (async () => ctx.tool.hook("execute.before", refuse))(),
+  ]);
+}

@@ -1,0 +1,89 @@
+// The shared base context on v2: adds the block, and has a child repeat its parent's prefix.
+//
+// The system prompt is set in `context`, so the host writes it for any protocol just as it did
+// for the parent. That hook drops tools which the agent lacks, so those are put in the body.
+
+import type { SessionContext } from "@opencode/plugin/promise/session";
+import { baseOf, prefixHash } from "../base.ts";
+import type { Prefix, Project } from "../project.ts";
+import type { Context } from "./host.ts";
+import type { Prepare } from "./requests.ts";
+
+// OpenAI chat, OpenAI Responses and Anthropic all keep their tools in the body's `tools`.
+const KNOWN_PROTOCOL = /\/(chat\/completions|responses|messages)$/;
+
+export async function shareBase(ctx: Context, project: Project): Promise<Prepare> {
+  await ctx.session.hook("http.request", async (exchange) => {
+    const { request, sessionID, kind } = exchange;
+    const { prefix } = project.session(sessionID);
+    if (!prefix || kind === "title" || !project.link.plan.alignTools) return;
+    if (!KNOWN_PROTOCOL.test(new URL(request.url).pathname)) return;
+    const body = (await request.clone().json()) as { tools?: unknown };
+    if (!body.tools) return;
+    if (!prefix.borrowed) {
+      prefix.tools = body.tools;
+      return;
+    }
+    const headers = new Headers(request.headers);
+    headers.delete("content-length");
+    const aligned = JSON.stringify({ ...body, tools: prefix.tools });
+    exchange.request = new Request(request, { headers, body: aligned });
+  });
+
+  return async (draft) => {
+    await project.link.planned();
+    const session = project.session(draft.sessionID);
+    const { precache, alignTools } = project.link.plan;
+    if (!precache) {
+      session.prefix = undefined;
+      return undefined;
+    }
+    const { block, update } = await baseOf(project, draft.sessionID);
+    // After the agent's prompt, which some providers want first, and before what changes daily.
+    if (block) draft.system.splice(1, 0, { type: "text", text: block });
+
+    const own: Prefix = {
+      model: JSON.stringify([draft.model.providerID, draft.model.id]),
+      system: [...draft.system],
+      toolNames: Object.keys(draft.tools),
+      borrowed: false,
+    };
+    const parentId = (await project.lineage(draft.sessionID)).at(-2);
+    const parents = parentId === undefined ? undefined : project.session(parentId).prefix;
+    // A child keeps the prefix that it began with, or its own conversation would miss the cache.
+    const offered = session.prefix?.borrowed ? session.prefix : parents;
+    const aligns = alignTools && offered && canBorrow(own, offered);
+    const prefix = aligns ? { ...offered, borrowed: true } : own;
+    session.prefix = prefix;
+
+    const preamble = [update, aligns ? instructions(own, offered) : ""]
+      .filter(Boolean)
+      .join("\n\n");
+    draft.system = [...prefix.system];
+    if (preamble) {
+      const message = { role: "user", content: [{ type: "text", text: preamble }] };
+      draft.messages = [
+        message as unknown as SessionContext["messages"][number],
+        ...draft.messages,
+      ];
+    }
+    return {
+      prefix: prefixHash(prefix.model, prefix.system, prefix.toolNames),
+      tools: prefix.tools,
+    };
+  };
+}
+
+/** A child that has a tool which its parent lacks would lose it. */
+function canBorrow(own: Prefix, offered: Prefix): boolean {
+  const covered = own.toolNames.every((name) => offered.toolNames.includes(name));
+  return offered.tools !== undefined && offered.model === own.model && covered;
+}
+
+function instructions(own: Prefix, shared: Prefix): string {
+  const said = new Set(shared.system.map((part) => part.text));
+  const ownParts = own.system.map((part) => part.text).filter((text) => !said.has(text));
+  const tools = `You can use only these tools: ${own.toolNames.join(", ")}. Others are refused.`;
+  const lead = "The system prompt is shared with your parent. Where they differ, your own follows.";
+  return (ownParts.length > 0 ? [lead, ...ownParts, tools] : [tools]).join("\n\n");
+}

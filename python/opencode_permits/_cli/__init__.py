@@ -1,0 +1,54 @@
+"""The `opencode-permits` command.
+
+Each command imports what it needs when it runs: `serve` must start fast, and `run` stay small.
+"""
+
+from typing import Any
+
+import click
+
+from .._errors import PermitsError
+from .._text import printable
+from .._version import VERSION
+from . import doctor, install, precache, run, sidecar, steer
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except PermitsError as error:
+            raise click.ClickException("\n".join(map(printable, str(error).splitlines()))) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(VERSION, message="opencode-permits %(version)s")
+def main() -> None:
+    """Limit how much opencode does at once.
+
+    \b
+    Examples:
+      opencode-permits setup                 list the plugin in opencode.json
+      opencode-permits check                 check the limits that you set there
+      opencode-permits top                   watch what runs and what waits
+      opencode-permits run -- opencode run … wait for memory, then start a turn
+    """
+
+
+for _command in (
+    install.setup,
+    install.plugin_path,
+    install.check,
+    install.completion,
+    doctor.doctor,
+    sidecar.serve,
+    sidecar.stop,
+    sidecar.rpc,
+    steer.status,
+    steer.top,
+    steer.limit,
+    steer.revoke,
+    run.run,
+    precache.precache,
+):
+    main.add_command(_command)

@@ -1,0 +1,131 @@
+"""What `doctor` looks at."""
+
+import os
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from .._client.connection import call
+from .._client.limits import usable_memory
+from .._config.document import Document
+from .._config.options import Options, TurnOptions
+from .._config.paths import plugin_folder
+from .._config.validate import cautions
+from .._discovery import discover
+from .._errors import PermitsError
+from .._home import home
+from .._policy.requests import needs_discovery
+from .._policy.turns import turn_limit
+from .._version import VERSION
+from .install import documents_here
+from .opencode import OLDEST, Version, dotted, version_of
+
+_LM_STUDIO_URL = "http://127.0.0.1:1234/v1"
+
+
+class Finding(NamedTuple):
+    status: Literal["ok", "note", "fault"]
+    check: str
+    detail: str
+    fix: str | None = None
+
+
+def findings() -> Iterator[Finding]:
+    version = version_of()
+    yield _opencode(version)
+    try:
+        documents = documents_here()
+        listed = [(d, options) for d in documents if (options := d.options()) is not None]
+    except PermitsError as error:
+        yield Finding("fault", "config", str(error), "edit the file as the message says")
+    else:
+        yield Finding("ok", "config", ", ".join(d.name for d in documents) or "no file yet")
+        yield _entry(listed[-1][0] if listed else None, version)
+        for _, options in listed[-1:]:
+            yield from (Finding("note", "options", caution) for caution in cautions(options))
+            yield from _model_servers(options, documents)
+    yield from _sidecar()
+
+
+def suggested_options() -> dict[str, Any]:
+    cores, memory = os.cpu_count() or 1, usable_memory()
+    turns, _ = turn_limit(TurnOptions(), memory)
+    # A build uses every core it finds, and a few GiB.
+    builds = max(min(cores // 4, memory >> 33), 1)
+    return {
+        "tool": {"concurrency": min(max(2 * cores, 4), 16)},
+        "subagent": {"concurrency": min(max(cores, 2), turns, 8)},
+        "pools": {
+            "builds": {"concurrency": builds, "commands": ["cargo *", "npm test*", "make *"]}
+        },
+        "turn": {"concurrency": turns},
+    }
+
+
+def _opencode(version: Version | None) -> Finding:
+    if version is None:
+        return Finding("fault", "opencode", "not found on PATH", "install it, or add it to PATH")
+    oldest = OLDEST[2 if version >= (2,) else 1]
+    if version < oldest:
+        fix = f"upgrade to {dotted(oldest)} or later"
+        return Finding("fault", "opencode", f"{dotted(version)} is too old", fix)
+    return Finding("ok", "opencode", dotted(version))
+
+
+def _entry(document: Document | None, version: Version | None) -> Finding:
+    listing = document.listing() if document else None
+    setup = "run `opencode-permits setup`, with --project for a project's config"
+    if document is None or listing is None:
+        return Finding("fault", "plugin", "not listed in any config that applies here", setup)
+    folder = document.folder_of(listing.package)
+    if not (folder / "index.ts").exists():
+        return Finding("fault", "plugin", f"{document.name} lists {folder}, which is gone", setup)
+    if listing.keys[0] == "plugins" and version and version < (2,):
+        fix = 'list it as "plugin": [[PATH, OPTIONS]]'
+        return Finding("fault", "plugin", 'opencode v1 does not read "plugins"', fix)
+    if folder.resolve() != plugin_folder().resolve():
+        return Finding("note", "plugin", f"{document.name} lists another install, {folder}", setup)
+    if not listing.options:
+        return Finding("note", "plugin", "listed with no limits", f"set some in {document.name}")
+    return Finding("ok", "plugin", f"listed in {document.name}")
+
+
+def _model_servers(options: Options, documents: list[Document]) -> Iterator[Finding]:
+    for key in (key for key, entry in options.models.items() if needs_discovery(entry)):
+        provider, _, model = key.partition("/")
+        url = _base_url(provider, documents)
+        if url is None:
+            yield Finding("note", f"models.{key}", "no config gives its URL, so it was not asked")
+            continue
+        try:
+            tokens, slots = discover(url, model or None)
+        except PermitsError as error:
+            fix = 'start the server and load the model, or give numbers in place of "auto"'
+            yield Finding("fault", f"models.{key}", str(error), fix)
+        else:
+            yield Finding("ok", f"models.{key}", f"{tokens} tokens and {slots} slots")
+
+
+def _base_url(provider: str, documents: list[Document]) -> str | None:
+    for document in reversed(documents):
+        for providers, settings in (("providers", "settings"), ("provider", "options")):
+            match document.data.get(providers):
+                case dict(known) if isinstance(known.get(provider), dict):
+                    match known[provider].get(settings):
+                        case {"baseURL": str(url)}:
+                            return url
+    return _LM_STUDIO_URL if provider == "lmstudio" else None
+
+
+def _sidecar() -> Iterator[Finding]:
+    try:
+        stats = call("lease.stats")
+    except PermitsError as error:
+        fix = "run `opencode-permits stop`, then `opencode-permits serve` to watch it start"
+        yield Finding("fault", "sidecar", str(error), fix)
+        return
+    if stats["version"] == VERSION:
+        yield Finding("ok", "sidecar", f"answers, with its state in {home()}")
+    else:
+        detail = f"it is version {stats['version']} and this command {VERSION}"
+        yield Finding("fault", "sidecar", detail, "run `opencode-permits stop`")
+    yield from (Finding("note", "recent warning", warning) for warning in stats["warnings"])

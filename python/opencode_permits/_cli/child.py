@@ -1,0 +1,54 @@
+"""Runs a command so that its caller cannot tell there is a wrapper in between."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+_PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+_FROM_THE_KEYBOARD = ("SIGINT", "SIGQUIT")
+
+
+def run_child(
+    program: str, command: Sequence[str], env: Mapping[str, str], started: Callable[[int], None]
+) -> int:
+    child: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
+
+    def pass_on(number: int, _frame: object) -> None:
+        if child is None:
+            early.append(number)
+        # The terminal sends these to the child as well, and a second Ctrl-C often means "force".
+        elif signal.Signals(number).name not in _FROM_THE_KEYBOARD or not _has_the_keyboard():
+            child.send_signal(number)
+
+    for name in _PASSED_ON:
+        # One that is ignored, as under nohup, must stay ignored for the child to inherit.
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, pass_on)
+    child = subprocess.Popen([program, *command[1:]], env=env, close_fds=False)
+    started(child.pid)
+    for number in early:
+        child.send_signal(number)
+    return child.wait()
+
+
+def exit_like(status: int) -> NoReturn:
+    """Exit with a child's status, or die of the signal that it died of."""
+    if status < 0 and sys.platform != "win32":
+        with suppress(OSError):  # SIGKILL has no handler to reset
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    raise SystemExit(status if status >= 0 else 128 - status)
+
+
+def _has_the_keyboard() -> bool:
+    if sys.platform == "win32":
+        return True
+    for stream in range(3):
+        with suppress(OSError):
+            return os.tcgetpgrp(stream) == os.getpgrp()
+    return False

@@ -1,0 +1,31 @@
+"""`doctor`: print the checks' findings and the limits that would suit this machine."""
+
+import json
+
+import click
+
+from .output import json_option, print_json, say
+
+
+@click.command()
+@json_option
+def doctor(as_json: bool) -> None:
+    """Check opencode, the config, the sidecar and model servers, and suggest limits.
+
+    Exits with 1 if it finds a fault.
+    """
+    from .checks import findings, suggested_options
+
+    found, suggested = list(findings()), suggested_options()
+    if as_json:
+        print_json({"checks": [finding._asdict() for finding in found], "suggested": suggested})
+    else:
+        for finding in found:
+            say(f"{finding.status:<5} {finding.check}: {finding.detail}")
+            if finding.fix:
+                say(f"      fix: {finding.fix}")
+        say("\nLimits to start from on this machine:")
+        for name, value in suggested.items():
+            say(f'  "{name}": {json.dumps(value)}')
+    if any(finding.status == "fault" for finding in found):
+        raise SystemExit(1)

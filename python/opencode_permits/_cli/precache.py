@@ -1,0 +1,49 @@
+"""`precache`: show the base context of the project in the working folder."""
+
+from pathlib import Path
+
+import click
+
+from .install import documents_here
+from .output import json_option, print_json, say
+
+
+@click.command()
+@json_option
+def precache(as_json: bool) -> None:
+    """Show this project's base context, and how much providers served from cache.
+
+    The block goes to stdout and the rest to stderr.
+
+    \b
+    Example:
+      opencode-permits precache | less
+    """
+    from .._client.connection import ask_if_running
+    from .._config.document import in_force
+    from .._config.options import PrecacheOptions
+    from .._precache.block import build
+
+    options = in_force(documents_here()).precache
+    block = build(Path.cwd(), options or PrecacheOptions())
+    warnings = list(block.warnings)
+    if options is None:
+        warnings.append('precache is off; this is what "precache": {} would send')
+    rows = (ask_if_running("lease.stats") or {"cache": []})["cache"]
+    cache = next((row for row in rows if Path(row["project"]).resolve() == Path.cwd()), None)
+    version, size = block.snapshot.version, len(block.text.encode())
+
+    if as_json:
+        about = {"version": version, "bytes": size, "cache": cache, "warnings": warnings}
+        print_json({**about, "text": block.text})
+        return
+    say(block.text.expandtabs())
+    say(f"\nversion {version}, {size} bytes", err=True)
+    if cache:
+        share = cache["cachedTokens"] / cache["promptTokens"]
+        total = f"{cache['promptTokens']} prompt tokens in {cache['requests']} requests"
+        say(f"read from cache: {share:.0%} of {total}", err=True)
+    else:
+        say("read from cache: no provider has reported to this sidecar yet", err=True)
+    for warning in warnings:
+        say(f"warning: {warning}", err=True)

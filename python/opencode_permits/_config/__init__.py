@@ -1,0 +1,1 @@
+"""The options, and the opencode config files that hold them."""

@@ -1,0 +1,124 @@
+"""One opencode config, and this plugin's entry in it."""
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from .._errors import PermitsError
+from .._text import printable
+from . import jsonc
+from .options import Options
+from .paths import CONTENT_VARIABLE
+from .validate import validate
+
+ListName = Literal["plugin", "plugins"]  # v1's, which v2 reads too, and v2's own
+
+_OURS = re.compile(r"opencode-permits([\\/]+plugin(-js)?)?[\\/]*$")
+
+
+class Listing(NamedTuple):
+    """An entry for this plugin. `keys` lead to the `package` string."""
+
+    keys: jsonc.Keys
+    package: str
+    options: object
+
+
+@dataclass(frozen=True)
+class Document:
+    name: str
+    folder: Path
+    text: str
+    data: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> "Document":
+        try:
+            return cls.parse(path.read_bytes().decode(), str(path), path.parent)
+        except OSError as error:
+            raise PermitsError(f"cannot read {path}: {error.strerror}") from None
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise PermitsError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from None
+
+    @classmethod
+    def parse(cls, text: str, name: str, folder: Path) -> "Document":
+        try:
+            data = jsonc.parse(text)
+        except json.JSONDecodeError as error:
+            near = printable(text[error.pos :].partition("\n")[0].strip(), 20)
+            where = f"{name}, line {error.lineno}, column {error.colno}"
+            raise PermitsError(f"{where}: {error.msg}" + (near and f", at `{near}`")) from None
+        if not isinstance(data, dict):
+            raise PermitsError(f"{name}, line 1: a config must be one object, {{…}}")
+        return cls(name, folder, text, data)
+
+    def listing(self) -> Listing | None:
+        found = None
+        for name in ("plugin", "plugins"):
+            entries = self.data.get(name, [])
+            if not isinstance(entries, list):
+                raise PermitsError(f'{self.name}: "{name}" must be a list, […]')
+            for index, entry in enumerate(entries):
+                found = self._ours((name, index), entry) or found
+        return found
+
+    def options(self) -> Options | None:
+        """None if the plugin is not listed here."""
+        listing = self.listing()
+        try:
+            return None if listing is None else validate(listing.options)
+        except PermitsError as error:
+            faults = (f"{self.name}: {fault}" for fault in str(error).splitlines())
+            raise PermitsError("\n".join(faults)) from None
+
+    def with_plugin(self, folder: Path, name: ListName) -> str:
+        """The text with the plugin listed at `folder`. An entry that exists keeps its options."""
+        if listing := self.listing():
+            moved = listing.package != str(folder)
+            return jsonc.replace(self.text, listing.keys, str(folder)) if moved else self.text
+        entry = [str(folder), {}] if name == "plugin" else {"package": str(folder), "options": {}}
+        if name in self.data:
+            return jsonc.append(self.text, (name,), entry)
+        return jsonc.append(jsonc.append(self.text, (), [], name), (name,), entry)
+
+    def folder_of(self, package: str) -> Path:
+        return self.folder / package.removeprefix("file://")
+
+    def _ours(self, keys: jsonc.Keys, entry: object) -> Listing | None:
+        match entry:
+            case str(package) if self._is_ours(package):
+                return Listing(keys, package, {})
+            case [str(package), *rest] if self._is_ours(package):
+                return Listing((*keys, 0), package, rest[0] if rest else {})
+            case {"package": str(package), **others} if self._is_ours(package):
+                if stray := [key for key in others if key != "options"]:
+                    raise PermitsError(
+                        f"{self.name}: the plugin's entry has {printable(json.dumps(stray[0]))};"
+                        ' settings go under "options"'
+                    )
+                return Listing((*keys, "package"), package, others.get("options", {}))
+        return None
+
+    def _is_ours(self, package: str) -> bool:
+        """By name, so that the entry of an install that is gone is mended; else by content."""
+        if _OURS.search(package):
+            return True
+        try:
+            manifest = json.loads((self.folder_of(package) / "package.json").read_bytes())
+            return bool(manifest["name"] == "opencode-permits")
+        except (OSError, ValueError, KeyError, TypeError):
+            return False
+
+
+def read_all(files: Iterable[Path], content: str | None, folder: Path) -> list[Document]:
+    documents = [Document.read(file) for file in files]
+    return [*documents, Document.parse(content, CONTENT_VARIABLE, folder)] if content else documents
+
+
+def in_force(documents: list[Document]) -> Options:
+    """opencode does not merge a plugin's options: the last config that lists it decides."""
+    return next(filter(None, (d.options() for d in reversed(documents))), Options())

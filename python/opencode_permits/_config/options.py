@@ -1,0 +1,179 @@
+"""The plugin's options. schemas/options.schema.json is generated from these."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
+
+from .._model import MAX_NUMBER, Count, Model
+
+# These only contain other calls. One that held a named pool would deadlock with its contents.
+SUBAGENT_TOOLS = frozenset({"subagent", "task"})
+CONTAINER_TOOLS = SUBAGENT_TOOLS | {"execute"}
+
+_SIZE = re.compile(r"^(\d+(?:\.\d+)?) ?([KMGT]i?B)$")
+
+
+def size_in_bytes(size: str) -> int:
+    number, unit = _SIZE.findall(size)[0]
+    base: int = 1024 if "i" in unit else 1000
+    return int(float(number) * base ** ("KMGT".index(unit[0]) + 1))
+
+
+def _fix(advice: str) -> WrapValidator:
+    """Replace pydantic's complaints, of which a union has one per member, with what to write."""
+
+    def validate(value: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError(advice) from None
+
+    return WrapValidator(validate)
+
+
+def _tool_glob(glob: str) -> str:
+    if glob in CONTAINER_TOOLS:
+        use = '"subagent": {"concurrency": N}' if glob in SUBAGENT_TOOLS else "the tools it calls"
+        raise ValueError(f"this tool only contains other calls and takes no pool; use {use}")
+    if re.search(r"\s", glob):
+        raise ValueError('a tool id has no spaces; use "commands" for shell commands')
+    return glob
+
+
+def _command_glob(glob: str) -> str:
+    if re.search(r"\s(&&|\|\|?)\s", glob):
+        raise ValueError("each command of a line is matched by itself; use one glob for each")
+    return glob
+
+
+def _above_zero(size: str) -> str:
+    if not size_in_bytes(size):
+        raise ValueError('use a size above zero, such as "900MiB"')
+    return size
+
+
+Limit = Annotated[Count, _fix("use a whole number such as 4, or 0 for no limit")]
+AutoLimit = Annotated[
+    Count | Literal["auto"], _fix('use a whole number, 0 for no limit, or "auto"')
+]
+Scope = Annotated[
+    Literal["machine", "project", "session"], _fix('use "machine", "project" or "session"')
+]
+Size = Annotated[str, Field(pattern=_SIZE.pattern), _fix('use a size such as "900MiB" or "2GB"')]
+Switch = Annotated[bool, _fix("use true or false")]
+Glob = Annotated[
+    str, Field(pattern=r"^\S(.*\S)?$"), _fix('use a glob such as "cargo *", with no outer spaces')
+]
+FilePath = Annotated[str, Field(min_length=1), _fix("use a path in quotes")]
+PoolName = Annotated[
+    str, Field(pattern=r"^[^:]{1,100}$"), _fix('use a name of 1 to 100 characters without ":"')
+]
+ModelKey = Annotated[
+    str,
+    Field(pattern=r"^[^/\s*]+(/[^*]+)?$", max_length=200),
+    _fix('use "provider" or "provider/model", without wildcards'),
+]
+
+
+class ToolOptions(Model):
+    concurrency: Limit = 0
+    """Tool calls at once, in one step of one session."""
+
+
+class SubagentOptions(Model):
+    concurrency: Limit = 0
+    """Subagents at work at once."""
+    scope: Scope = "machine"
+    """Who shares the limit."""
+
+
+class PoolOptions(Model):
+    concurrency: Limit = 0
+    """Matching calls at once."""
+    scope: Scope = "machine"
+    """Who shares the pool."""
+    tools: list[Annotated[Glob, AfterValidator(_tool_glob)]] = Field(default=[])
+    """Globs on tool ids."""
+    commands: list[Annotated[Glob, AfterValidator(_command_glob)]] = Field(default=[])
+    """Globs on each simple command of a shell line."""
+
+    @model_validator(mode="after")
+    def _matches_something(self) -> Self:
+        if not self.tools and not self.commands:
+            raise ValueError('this pool matches nothing; give it "tools" or "commands"')
+        return self
+
+
+class ModelOptions(Model):
+    concurrency: AutoLimit = 0
+    """Requests at once."""
+    tokens: AutoLimit = 0
+    """The context that all requests in flight share."""
+    output_reserve: Annotated[Count, _fix("use a whole number of tokens, such as 2048")] = 2048
+    """Tokens set aside for each answer."""
+
+
+class TurnOptions(Model):
+    concurrency: AutoLimit = "auto"
+    """Turns at once under `opencode-permits run`."""
+    memory: Annotated[Size, AfterValidator(_above_zero)] = "900MiB"
+    """What "auto" allows for each turn."""
+    reserve: Size = "1GiB"
+    """What "auto" leaves for everything else."""
+
+
+class PrecacheOptions(Model):
+    files: list[FilePath] = Field(default=[])
+    """Files to include, relative to the project."""
+    tree: Switch = True
+    """Include a map of the project."""
+    max_bytes: Annotated[
+        int, Field(ge=1024, le=2**19), _fix("use a whole number of bytes from 1024 to 524288")
+    ] = 32768
+    """The largest size of the block."""
+    align_tools: Switch = True
+    """Subagents send their parent's tools and system prompt."""
+
+
+class LeaseOptions(Model):
+    ttl_ms: Annotated[
+        int, Field(ge=100, le=MAX_NUMBER), _fix("use a whole number of milliseconds, 100 or more")
+    ] = 30_000
+    """How long a frozen opencode keeps its permits."""
+
+
+class QueueOptions(Model):
+    timeout_ms: Annotated[Count, _fix("use a whole number of milliseconds, or 0 for none")] = 0
+    """How long anything waits before it fails."""
+
+
+class SidecarOptions(Model):
+    command: Annotated[
+        FilePath | Annotated[list[str], Field(min_length=1)] | None,
+        _fix("use the path of opencode-permits, or a list of a program and its arguments"),
+    ] = None
+    """The opencode-permits command that the plugin starts."""
+    on_unavailable: Annotated[Literal["fail", "allow"], _fix('use "fail" or "allow"')] = "fail"
+    """What a call does when there has been no sidecar for 10 seconds."""
+
+
+class Options(Model):
+    """Options of the opencode-permits plugin. With none, nothing waits."""
+
+    tool: ToolOptions = Field(default_factory=ToolOptions)
+    subagent: SubagentOptions | None = None
+    pools: dict[PoolName, PoolOptions] = Field(default={})
+    models: dict[ModelKey, ModelOptions] = Field(default={})
+    turn: TurnOptions = Field(default_factory=TurnOptions)
+    precache: PrecacheOptions | None = None
+    lease: LeaseOptions = Field(default_factory=LeaseOptions)
+    queue: QueueOptions = Field(default_factory=QueueOptions)
+    sidecar: SidecarOptions = Field(default_factory=SidecarOptions)

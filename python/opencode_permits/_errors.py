@@ -1,0 +1,39 @@
+"""The errors that cross the socket, and those that users of the package see."""
+
+from enum import IntEnum
+
+
+class Code(IntEnum):
+    """JSON-RPC error codes beyond the specification's own."""
+
+    WITHDRAWN = -32001
+    TIMED_OUT = -32002
+    DUPLICATE_ID = -32003
+    TOO_MANY = -32004
+    REVOKED = -32005
+    STOPPING = -32006
+    UNKNOWN_KEY = -32007
+    # Private methods only.
+    BAD_OPTIONS = -32050
+    WEDGED = -32051
+    WRONG_VERSION = -32052
+
+
+class PermitsError(Exception):
+    """Something went wrong that the user can fix. The message says how."""
+
+
+class SidecarUnavailableError(PermitsError):
+    """No sidecar could be reached or started."""
+
+
+class PermitTimeoutError(PermitsError, TimeoutError):
+    """The wait for a permit passed its timeout."""
+
+
+class RpcError(PermitsError):
+    """An error answer: raised by the sidecar's methods, and again in its clients."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code

@@ -1,0 +1,56 @@
+"""The state folder, where clients find the sidecar. plugin-js/sidecar/launcher.ts reads it too."""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Endpoint(NamedTuple):
+    url: str
+    token: str
+    pid: int
+    version: str
+
+
+def home() -> Path:
+    """Beside opencode's own state, which follows XDG on every platform."""
+    if chosen := os.environ.get("OPENCODE_PERMITS_HOME"):
+        return Path(chosen).absolute()
+    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
+    return Path(state, "opencode-permits")
+
+
+def endpoint_file() -> Path:
+    return home() / "sidecar.json"
+
+
+def lock_file() -> Path:
+    return home() / "sidecar.lock"
+
+
+def log_file() -> Path:
+    return home() / "sidecar.log"
+
+
+def read_endpoint() -> Endpoint | None:
+    """None if the file is missing or damaged: either way, it leads to no sidecar."""
+    try:
+        found = json.loads(endpoint_file().read_bytes())
+        return Endpoint(str(found["url"]), str(found["token"]), int(found["pid"]), found["version"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+
+
+def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
+    """A reader sees the old file or the new one, never a part."""
+    handle, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    draft = Path(name)
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(data)
+        draft.chmod(mode)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -1,0 +1,89 @@
+"""What the shim says is about to run. No prompt or file content belongs in a fact."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from .._model import Count, Model, Name
+
+
+class _InSession(Model):
+    lineage: Annotated[list[Name], Field(min_length=1, max_length=256)]
+    """The root session first, this one last."""
+
+    @property
+    def session(self) -> str:
+        return self.lineage[-1]
+
+    @property
+    def root(self) -> str:
+        return self.lineage[0]
+
+
+class Call(_InSession):
+    """A tool call."""
+
+    kind: Literal["call"]
+    tool: str
+    inner: bool = False
+    """Made from inside Code Mode's `execute`."""
+    background: bool = False
+    """Asked to return at once."""
+    command: str | None = None
+    """The shell line, sent only when a pool matches on commands."""
+    shell: Name | None = None
+    """Set once the call has returned and left this shell running."""
+    prompting: bool = False
+    """The user is being asked for permission."""
+
+
+class Subagent(_InSession):
+    """A child session, from its first request until it stops."""
+
+    kind: Literal["subagent"]
+
+
+class TextSize(Model):
+    """Counts from which tokens can be estimated without seeing the text."""
+
+    words: Count = 0
+    """Runs of letters. A capital after a small letter starts a new one."""
+    letters: Count = 0
+    capitals: Count = 0
+    digits: Count = 0
+    symbols: Count = 0
+    gaps: Count = 0
+    """Runs of white space, other than one space before a word or symbol."""
+    wide: Count = 0
+    """UTF-8 bytes outside ASCII."""
+    media: Count = 0
+    """Images and other attachments."""
+
+
+class Request(_InSession):
+    """One attempt at a model request."""
+
+    kind: Literal["request"]
+    purpose: Name
+    """"primary", "title", "compaction" or "generate"."""
+    provider: str
+    model: str
+    base_url: str | None = None
+    text: TextSize = Field(default_factory=TextSize)
+    tools: TextSize = Field(default_factory=TextSize)
+    max_output: Count | None = None
+    prefix: Name | None = None
+    """A hash of what a provider's cache must match, when `precache` is on."""
+    responding: bool = False
+    """The response has begun."""
+
+
+Fact = Annotated[Call | Subagent | Request, Field(discriminator="kind")]
+
+
+class Outcome(Model):
+    """How a model request went, in the provider's own words."""
+
+    usage: dict[str, Count] = Field(default={})
+    """The counts of the response's `usage`, flattened."""
+    error: Annotated[str, Field(max_length=1000)] | None = None

@@ -1,0 +1,81 @@
+"""Estimates a prompt's tokens from its size and from what the provider reported before."""
+
+from collections.abc import Hashable, Mapping
+from math import ceil
+from typing import NamedTuple, TypeVar
+
+from .facts import Request, TextSize
+
+V = TypeVar("V")
+
+# Tokens for each thing counted. Fitted to err high: see "Token estimates" in docs/figures.md.
+_RATES = {
+    "words": 0.9,
+    "letters": 0.04,
+    "capitals": 0.3,
+    "digits": 1.1,
+    "symbols": 0.7,
+    "gaps": 1.0,
+    "wide": 0.6,
+    "media": 1600,
+}
+_REMEMBERED = 2000
+
+
+def remember(recent: dict[Hashable, V], key: Hashable, value: V) -> None:
+    """Keep only the newest, so that a sidecar that lives for weeks stays small."""
+    recent.pop(key, None)
+    recent[key] = value
+    if len(recent) > _REMEMBERED:
+        del recent[next(iter(recent))]
+
+
+def tokens_in(size: TextSize) -> float:
+    return float(sum(rate * getattr(size, name) for name, rate in _RATES.items()))
+
+
+class Usage(NamedTuple):
+    prompt: int
+    cached: int
+
+    @classmethod
+    def of(cls, counts: Mapping[str, int]) -> "Usage":
+        """Anthropic reports cached tokens beside `input_tokens`; OpenAI, within them."""
+        read = counts.get("cache_read_input_tokens", 0)
+        beside = read + counts.get("cache_creation_input_tokens", 0)
+        prompt = counts.get("prompt_tokens") or counts.get("input_tokens", 0) + beside
+        return cls(prompt, read or counts.get("cached_tokens", 0))
+
+
+class _Report(NamedTuple):
+    prompt: int
+    text: float
+    tools: float
+
+
+class Estimator:
+    def __init__(self) -> None:
+        self._reports: dict[Hashable, _Report] = {}
+        self._scales: dict[Hashable, float] = {}
+
+    def prompt(self, request: Request) -> int:
+        text, tools = tokens_in(request.text), tokens_in(request.tools)
+        scale = self._scales.get((request.provider, request.model), 1.0)
+        last = self._reports.get(thread_of(request))
+        if last is None or text < last.text:  # the first request, or the history was cut
+            return ceil((text + tools) * scale)
+        return ceil(last.prompt + (text - last.text + max(tools - last.tools, 0)) * scale)
+
+    def learn(self, request: Request, prompt: int) -> None:
+        text, tools = tokens_in(request.text), tokens_in(request.tools)
+        if not prompt or not text:
+            return
+        remember(self._reports, thread_of(request), _Report(prompt, text, tools))
+        # Only ever upwards: a tokenizer that is thrifty with prose may not be with the next file.
+        scale = max(prompt / (text + tools), 1.0)
+        remember(self._scales, (request.provider, request.model), scale)
+
+
+def thread_of(request: Request) -> Hashable:
+    """The same for each retry of a request, and for each later step of its conversation."""
+    return request.session, request.purpose, request.provider, request.model

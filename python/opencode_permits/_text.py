@@ -1,0 +1,22 @@
+"""Other people's text, made fit for one line of a terminal or a message."""
+
+
+def printable(text: str, width: int | None = None) -> str:
+    """Spell out control characters, so that none can act on a terminal, and cut to `width`."""
+    shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return shown if width is None or len(shown) <= width else shown[: width - 1] + "…"
+
+
+def some(items: list[str], most: int = 3) -> str:
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(items[:most]) + rest
+
+
+def duration(milliseconds: float) -> str:
+    seconds = milliseconds / 1000
+    if seconds < 1:
+        return f"{milliseconds:.0f}ms"
+    if seconds < 60:
+        return f"{seconds:.1f}s"
+    minutes, seconds = divmod(int(seconds), 60)
+    return f"{minutes}m{seconds:02}s" if minutes < 60 else f"{minutes // 60}h{minutes % 60:02}m"

@@ -1,0 +1,58 @@
+"""opencode takes seconds to start, so tests share a server unless they ask for their own.
+
+Each still gets a new project, and an empty state folder with no sidecar running.
+"""
+
+import shutil
+
+import pytest
+
+from tests.harness.hosts import V1, V2, Server
+from tests.harness.sidecar import Sidecar
+
+
+@pytest.fixture(params=[V2, V1], ids=["v2", "v1"])
+def line(request):
+    """Runs the test on both hosts."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def shared(tmp_path_factory):
+    folder, servers = tmp_path_factory.mktemp("shared"), {}
+    yield folder, servers
+    Sidecar(folder).close()
+
+
+@pytest.fixture
+def sidecar(shared, request):
+    folder, servers = shared
+    sidecar = Sidecar(folder)
+    failures = request.session.testsfailed
+    yield sidecar
+    # Work that was left running would be restated to the next test's sidecar.
+    listing = sidecar.listing()
+    if request.session.testsfailed > failures or (listing and listing["leases"]):
+        servers.clear()
+    sidecar.close(spare=[server.process.pid for server in servers.values() if server.process])
+    shutil.rmtree(sidecar.home, ignore_errors=True)
+
+
+@pytest.fixture
+def prepare(shared, sidecar, model):
+    """Makes a project. With `env`, even an empty one, it has a server of its own."""
+    _, servers = shared
+
+    def prepare(line, options, env=None, **config):
+        if env is not None:
+            server = Server(line, sidecar, env)
+        else:
+            server = servers[line] = servers.get(line) or Server(line, sidecar)
+        return line(server, sidecar, model.url, options, **config)
+
+    return prepare
+
+
+@pytest.fixture
+def start(prepare):
+    return lambda line, options, **config: prepare(line, options, **config).start()

@@ -1,0 +1,63 @@
+"""Judges concurrency from outside the ledger, by the timestamps that commands write themselves."""
+
+import shlex
+import sys
+from itertools import accumulate
+from pathlib import Path
+
+from .wait import until
+
+WORK = Path(__file__).with_name("work.py")
+
+
+def peak(spans):
+    """The most (start, end) spans that overlap."""
+    edges = sorted(edge for start, end in spans for edge in ((start, 1), (end, -1)))
+    return max(accumulate(step for _, step in edges), default=0)
+
+
+class Probe:
+    def __init__(self, folder):
+        self.folder = folder
+        folder.mkdir()
+        (folder / "log").touch()
+
+    def argv(self, name, seconds=0.1, held=False):
+        return [sys.executable, "-IS", str(WORK), str(self.folder), name, str(seconds)] + ["held"] * held
+
+    def command(self, name, seconds=0.1, held=False):
+        return shlex.join(self.argv(name, seconds, held))
+
+    def arguments(self, name, seconds=0.1, held=False):
+        """For the MCP server's `work`."""
+        return {"folder": str(self.folder), "name": name, "seconds": seconds, "held": held}
+
+    def let_go(self, *names):
+        for name in names or ["all"]:
+            (self.folder / name).touch()
+
+    def times(self, event):
+        lines = (line.split() for line in (self.folder / "log").read_text().splitlines())
+        return {name: float(at) for at, kind, name in sorted(lines) if kind == event}
+
+    @property
+    def started(self):
+        return list(self.times("start"))
+
+    @property
+    def ended(self):
+        return list(self.times("end"))
+
+    def spans(self, prefix=""):
+        ends = self.times("end")
+        starts = self.times("start").items()
+        return {n: (at, ends.get(n, float("inf"))) for n, at in starts if n.startswith(prefix)}
+
+    def peak(self, prefix=""):
+        return peak(self.spans(prefix).values())
+
+    def await_started(self, *names):
+        until(lambda: set(names) <= set(self.started), what=lambda: (names, self.started))
+
+    def await_count(self, count):
+        until(lambda: len(self.started) >= count, what=lambda: (count, self.started))
