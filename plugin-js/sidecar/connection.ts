@@ -30,7 +30,6 @@ export class Connection {
   /** When the latest heartbeat that was answered had been sent. */
   confirmedAt = 0;
   readonly #owner: Owner;
-  readonly #launcher = new Launcher();
   #dialling = false;
   #beating = false;
   #mayReplace = true;
@@ -59,6 +58,10 @@ export class Connection {
     this.#schedule();
   }
 
+  get #launcher(): Launcher {
+    return Launcher.of(this.#owner.command());
+  }
+
   #wanted(): boolean {
     if (this.#owner.needed()) this.#neededAt = Date.now();
     const lingers = this.#silentMs >= PATIENCE_MS && Date.now() - this.#neededAt < LINGER_MS;
@@ -73,7 +76,7 @@ export class Connection {
       } catch (error) {
         const missing = (error as NodeJS.ErrnoException).code === "ENOENT";
         this.#cause = missing ? "it did not start" : (error as Error).message;
-        this.#launcher.launch(this.#owner.command());
+        this.#launcher.launch();
         await new Promise((wake) => setTimeout(wake, REDIAL_MS).unref());
       }
     }

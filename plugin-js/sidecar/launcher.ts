@@ -19,15 +19,29 @@ export function readEndpoint(): { url: string; token: string } {
 }
 
 export class Launcher {
+  static readonly #byCommand = new Map<string, Launcher>();
   /** Why the last sidecar that was started here failed, if it did. */
   complaint: string | undefined;
+  readonly #command: string[];
   #alive = false;
   #notBefore = 0;
 
+  /** Shared, so that a host with many projects does not start a process for each. */
+  static of(configured: unknown): Launcher {
+    const command = commandFrom(configured);
+    const launcher = Launcher.#byCommand.get(String(command)) ?? new Launcher(command);
+    Launcher.#byCommand.set(String(command), launcher);
+    return launcher;
+  }
+
+  private constructor(command: string[]) {
+    this.#command = command;
+  }
+
   /** Any number of hosts may do this at once: sidecars take a lock, and the losers exit. */
-  launch(configured: unknown): void {
+  launch(): void {
     if (this.#alive || performance.now() < this.#notBefore) return;
-    const [program = "", ...args] = commandFrom(configured);
+    const [program = "", ...args] = this.#command;
     const began = performance.now();
     const ended = (complaint?: string) => {
       this.#alive = false;

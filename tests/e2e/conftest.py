@@ -25,32 +25,35 @@ def shared(tmp_path_factory):
 
 
 @pytest.fixture
-def sidecar(shared, request):
+def sidecar(shared):
     folder, servers = shared
     sidecar = Sidecar(folder)
-    failures = request.session.testsfailed
     yield sidecar
-    # Work that was left running would be restated to the next test's sidecar.
-    listing = sidecar.listing()
-    if request.session.testsfailed > failures or (listing and listing["leases"]):
-        servers.clear()
     sidecar.close(spare=[server.process.pid for server in servers.values() if server.process])
     shutil.rmtree(sidecar.home, ignore_errors=True)
 
 
 @pytest.fixture
-def prepare(shared, sidecar, model):
+def prepare(shared, sidecar, model, request):
     """Makes a project. With `env`, even an empty one, it has a server of its own."""
     _, servers = shared
+    hosts, failures = [], request.session.testsfailed
 
-    def prepare(line, options, env=None, **config):
+    def prepare(line, options, /, env=None, **config):
         if env is not None:
             server = Server(line, sidecar, env)
         else:
             server = servers[line] = servers.get(line) or Server(line, sidecar)
-        return line(server, sidecar, model.url, options, **config)
+        hosts.append(line(server, sidecar, model.url, options, **config))
+        return hosts[-1]
 
-    return prepare
+    yield prepare
+    if request.session.testsfailed > failures:
+        servers.clear()
+    # Work that was left running would be restated to the next test's sidecar.
+    for host in hosts:
+        if host.server in servers.values() and host.server.process:
+            host.quieten()
 
 
 @pytest.fixture

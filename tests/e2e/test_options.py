@@ -69,7 +69,9 @@ def test_a_reload_with_calls_running_and_queued(start, model, probe, sidecar):
     probe.let_go()
     turn.result()
     assert probe.peak("c") == 2
-    assert len(probe.ended) == 7, [m["content"] for m in model.exchanges[-1].body["messages"] if m["role"] == "tool"]
+    assert {"c1", "c2", "c4", "c5", "c6"} < set(probe.ended)
+    # opencode itself refuses what the old instance had not begun, and tells the model so.
+    assert "the location shut down" in model.exchanges[-1].raw
     sidecar.await_empty()
 
 

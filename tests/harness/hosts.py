@@ -78,7 +78,7 @@ class Server:
 class Host:
     """One project on a server. `options=None` leaves the plugin out."""
 
-    def __init__(self, server, sidecar, url, options, **config):
+    def __init__(self, server, sidecar, url, options, /, **config):
         self.server = server
         self.project = Path(tempfile.mkdtemp(prefix="my projé ", dir=server.folder))
         self.config = {
@@ -185,6 +185,17 @@ class V2(Host):
         self.http("POST", f"/api/session/{session}/prompt", {"text": prompt})
         self.http("POST", f"/api/experimental/session/{session}/wait")
 
+    def slash_command(self, name):
+        path = f"/api/session/{self.new_session()}/command"
+        return self._turns.submit(self.http, "POST", path, {"name": name, "text": ""})
+
+    def compact(self, session):
+        return self._turns.submit(self.http, "POST", f"/api/session/{session}/compact", {})
+
+    def quieten(self):
+        for session in self.http("GET", "/api/session/active")["data"]:
+            self.interrupt(session)
+
     def interrupt(self, session):
         self.http("POST", f"/api/session/{session}/interrupt")
 
@@ -239,6 +250,17 @@ class V1(Host):
 
     def _turn(self, session, prompt):
         self.http("POST", f"/session/{session}/message", {"parts": [{"type": "text", "text": prompt}]})
+
+    def slash_command(self, name):
+        path = f"/session/{self.new_session()}/command"
+        return self._turns.submit(self.http, "POST", path, {"command": name, "arguments": ""})
+
+    def compact(self, session):
+        body = {"providerID": "fake", "modelID": "m"}
+        return self._turns.submit(self.http, "POST", f"/session/{session}/summarize", body)
+
+    def quieten(self):
+        self.http("POST", "/instance/dispose")
 
     def interrupt(self, session):
         self.http("POST", f"/session/{session}/abort")

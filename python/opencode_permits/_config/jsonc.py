@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import deque
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -38,7 +39,7 @@ def append(text: str, keys: Keys, value: object, name: str | None = None) -> str
     start, end = _find(plain, keys)
     last = len(plain[: end - 1].rstrip())  # the end of the last member, or of the opening bracket
     tail = len(text[: end - 1].rstrip())  # the same, past any comments and trailing comma
-    has_comma = "," in _without_comments(text[last:tail])
+    has_comma = "," in _plain(text[last:tail])
     comma = "," if last > start + 1 and not has_comma else ""
 
     outer = re.findall(r"^[ \t]*", text[text.rfind("\n", 0, start) + 1 :])[0]
@@ -58,28 +59,21 @@ def _number(text: str) -> float:
     return int(number) if number.is_integer() else number
 
 
-def _without_comments(text: str) -> str:
-    return _blank(text, trailing_commas=False)
-
-
 def _plain(text: str) -> str:
     """Strict JSON in which everything has the offset and line that it has in `text`."""
-    return _blank(re.sub("^\ufeff", " ", text), trailing_commas=True)
-
-
-def _blank(text: str, *, trailing_commas: bool) -> str:
+    text = re.sub("^\ufeff", " ", text)
     chars = list(text)
-    previous = None
+    latest: deque[Any] = deque(maxlen=3)
     # Where the tokenizer gives up, so does `json`, which also says on what line.
     with suppress(JSON5DecodeError):
         for token in tokenize(text):
             if token.type in ("LINE_COMMENT", "BLOCK_COMMENT"):
                 chars[token.index : token.end] = re.sub(r"[^\n]", " ", token.value)
             elif token.type != "WHITESPACE":
-                closes = token.type in ("RBRACE", "RBRACKET")
-                if trailing_commas and closes and previous and previous.type == "COMMA":
-                    chars[previous.index] = " "
-                previous = token
+                latest.append(token)
+                match [each.value for each in latest]:
+                    case [member, ",", "]" | "}"] if member not in "[{":
+                        chars[latest[1].index] = " "
     return "".join(chars)
 
 

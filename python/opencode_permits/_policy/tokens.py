@@ -19,6 +19,7 @@ _RATES = {
     "wide": 0.6,
     "media": 1600,
 }
+_UNLIKENESS = 1.1
 _REMEMBERED = 2000
 
 
@@ -55,25 +56,37 @@ class _Report(NamedTuple):
 
 class Estimator:
     def __init__(self) -> None:
-        self._reports: dict[Hashable, _Report] = {}
-        self._scales: dict[Hashable, float] = {}
+        self._latest: dict[Hashable, _Report] = {}
+        self._openings: dict[Hashable, _Report] = {}
 
     def prompt(self, request: Request) -> int:
         text, tools = tokens_in(request.text), tokens_in(request.tools)
-        scale = self._scales.get((request.provider, request.model), 1.0)
-        last = self._reports.get(thread_of(request))
-        if last is None or text < last.text:  # the first request, or the history was cut
-            return ceil((text + tools) * scale)
-        return ceil(last.prompt + (text - last.text + max(tools - last.tools, 0)) * scale)
+        last = self._latest.get(thread_of(request))
+        if last and text >= last.text:
+            known, new = float(last.prompt), text - last.text + max(tools - last.tools, 0)
+        elif last := self._openings.get(_kind_of(request)):
+            # A first request, or a history that was cut, is much like another session's first.
+            alike = min(text + tools, last.text + last.tools)
+            known, new = alike * _scale(last) * _UNLIKENESS, text + tools - alike
+        else:
+            return ceil(text + tools)
+        # Only ever upwards: a tokenizer that is thrifty with prose may not be with the next file.
+        return ceil(known + new * max(_scale(last), 1))
 
     def learn(self, request: Request, prompt: int) -> None:
-        text, tools = tokens_in(request.text), tokens_in(request.tools)
-        if not prompt or not text:
-            return
-        remember(self._reports, thread_of(request), _Report(prompt, text, tools))
-        # Only ever upwards: a tokenizer that is thrifty with prose may not be with the next file.
-        scale = max(prompt / (text + tools), 1.0)
-        remember(self._scales, (request.provider, request.model), scale)
+        report = _Report(prompt, tokens_in(request.text), tokens_in(request.tools))
+        if report.prompt and report.text:
+            if thread_of(request) not in self._latest:
+                remember(self._openings, _kind_of(request), report)
+            remember(self._latest, thread_of(request), report)
+
+
+def _scale(report: _Report) -> float:
+    return report.prompt / (report.text + report.tools)
+
+
+def _kind_of(request: Request) -> Hashable:
+    return request.purpose, request.provider, request.model
 
 
 def thread_of(request: Request) -> Hashable:

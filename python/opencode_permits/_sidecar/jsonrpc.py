@@ -7,6 +7,7 @@ the cost of a call, and it sends clients the text of unexpected exceptions.
 
 import asyncio
 import inspect
+import math
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -136,7 +137,8 @@ def _request(message: object) -> Request | None:
     match message:
         case {"jsonrpc": "2.0", "method": str(name), **rest}:
             params, id = rest.get("params", {}), rest.get("id", NOID)
-            valid_id = id is NOID or id is None or type(id) in (str, int, float)
+            number = type(id) is int or (type(id) is float and math.isfinite(id))
+            valid_id = id is NOID or id is None or type(id) is str or number
             if isinstance(params, dict | list) and valid_id:
                 return Request(name, [params], id)
     return None

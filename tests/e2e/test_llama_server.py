@@ -1,0 +1,43 @@
+"""Six sessions on a real llama-server whose unified cache fits two of them."""
+
+import os
+
+import pytest
+
+from tests.harness import llama
+from tests.harness.hosts import V2, provider
+from tests.harness.wait import until
+
+CONTEXT = 16_384
+
+pytestmark = pytest.mark.skipif(
+    not llama.MODEL.exists() and not os.environ.get("CI"),
+    reason="no llama-server: install micromamba, then run `python -m tests.harness.llama`",
+)
+
+
+@pytest.fixture
+def server(tmp_path):
+    with llama.LlamaServer(tmp_path / "llama.log", CONTEXT) as server:
+        yield server
+
+
+def six_sessions(start, server, options):
+    host = start(V2, options, provider={"fake": provider(server.url, context=CONTEXT, output=150)})
+    return host, [host.begin(f"Session {n}: go on.") for n in range(6)]
+
+
+def test_auto_keeps_six_sessions_inside_the_cache(start, server, sidecar):
+    auto = {"models": {"fake": {"concurrency": "auto", "tokens": "auto"}}}
+    host, turns = six_sessions(start, server, auto)
+    for turn in turns:
+        turn.result()
+        assert "a" * 100 in host.transcript(turn.session)
+    assert server.overflows() == 0
+    assert server.peak_by_log() > 1
+    sidecar.await_empty()
+
+
+def test_control_without_the_plugin_they_overflow_it(start, server):
+    six_sessions(start, server, None)
+    assert until(server.overflows, 60)

@@ -1,0 +1,75 @@
+import json
+import subprocess
+import sys
+
+from opencode_permits._sidecar import logs
+from opencode_permits._sidecar.clock import AwakeClock
+from tests.harness.wait import until
+
+
+def test_ten_starters_leave_one_sidecar(sidecar):
+    starters = [sidecar.spawn("serve", "--background") for _ in range(10)]
+    until(lambda: [starter.poll() for starter in starters].count(0) == 9 and sidecar.endpoint)
+    assert [starter.pid for starter in starters if starter.poll() is None] == [sidecar.process.pid]
+
+
+def test_it_exits_when_unused_but_not_under_a_lease(sidecar):
+    process = sidecar.start("--background", "--idle-seconds", 1)
+    client = sidecar.connect()
+    client.hold("a", ttlMs=2500)
+    client.hold("granted after several idle periods")
+    client.close()
+    assert process.wait(20) == 0
+    assert (sidecar.endpoint, sidecar.log()[-1]["why"]) == (None, "unused")
+
+
+def test_it_mends_its_endpoint_file(running):
+    endpoint = running.endpoint
+    (running.home / "sidecar.json").write_text("garbage")
+    until(lambda: running.endpoint == endpoint)
+
+
+def test_a_second_serve_says_that_one_is_running(running):
+    assert "a sidecar is running" in running.cli("serve", check=False).stderr
+
+
+def test_stop_spares_a_process_that_reused_the_pid(sidecar):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as innocent:
+        sidecar.home.mkdir()
+        stale = {"url": "ws://127.0.0.1:1", "token": "t", "pid": innocent.pid, "version": "0"}
+        (sidecar.home / "sidecar.json").write_text(json.dumps(stale))
+        assert "No sidecar" in sidecar.cli("stop").stdout
+        assert innocent.poll() is None
+
+
+def test_unreadable_overrides_are_named_and_kept(sidecar):
+    sidecar.home.mkdir()
+    (sidecar.home / "overrides.json").write_text("{broken")
+    assert "overrides.json" in sidecar.cli("serve", check=False).stderr
+    assert (sidecar.home / "overrides.json").read_text() == "{broken"
+
+
+def test_the_log_is_rotated(sidecar):
+    sidecar.home.mkdir()
+    code = (
+        "import structlog; from opencode_permits._sidecar import logs\n"
+        "logs.configure(to_stderr=False)\n"
+        "for _ in range(500): structlog.get_logger().info('x' * 10_000)"
+    )
+    subprocess.run([sys.executable, "-c", code], env=sidecar.env, check=True)
+    sizes = [file.stat().st_size for file in sidecar.home.iterdir()]
+    assert len(sizes) == 3
+    assert max(sizes) <= logs.MAX_BYTES
+
+
+def test_the_clock_leaves_out_a_sleep_but_not_a_quiet_spell():
+    real = 0
+    clock = AwakeClock(lambda: real)
+    real = 100
+    assert clock.now() == 100
+    clock.expect(0.25)
+    real = 100.25
+    assert clock.now() == 100.25
+    clock.expect(0.25)
+    real = 4000
+    assert clock.now() == 100.25
