@@ -1,16 +1,49 @@
 // The half of the plugin that runs in v2's TUI: shows what the server half passes on.
+// The TUI provides these two libraries to its plugins.
 
 import type { Plugin } from "@opencode/plugin/tui";
-import type { Notice } from "./sidecar/wire.ts";
+import { createElement, insert, setProp } from "@opentui/solid";
+import { createSignal } from "solid-js";
+import type { Notice, Waiting } from "./sidecar/wire.ts";
 import { channel } from "./v2/channel.ts";
 
 function setup(ctx: Plugin.Context): () => void {
   const { events } = ctx.client.rpc(channel);
+  // Each project reports only its own sessions, and a TUI hears them all.
+  const [byProject, setByProject] = createSignal<Record<string, Waiting["lines"]>>({});
+  const lineOf = (session: string) =>
+    Object.values(byProject()).find((lines) => session in lines)?.[session];
+
   const stops = [
     events.on("notice", ({ data }) => {
-      const { message, warning } = data as unknown as Notice;
-      const variant = warning ? "warning" : "info";
-      ctx.ui.toast.show({ title: "opencode-permits", message, variant, duration: 6000 });
+      const { message, warning, session } = data as unknown as Notice;
+      ctx.ui.toast.show({
+        title: "opencode-permits",
+        message,
+        variant: warning ? "warning" : "info",
+        sessionID: session ?? undefined,
+        duration: 6000,
+      });
+    }),
+    events.on("waiting", ({ data }) => {
+      const { project, lines } = data as unknown as Waiting & { project: string };
+      setByProject((before) => ({ ...before, [project]: lines }));
+    }),
+    ctx.ui.slot({
+      append: "session.composer.top",
+      render: (slot) => {
+        const box = createElement("box");
+        setProp(box, "flexShrink", 0);
+        insert(box, () => {
+          const line = lineOf(slot.sessionID);
+          if (!line) return undefined;
+          const text = createElement("text");
+          setProp(text, "fg", ctx.theme.text.muted);
+          insert(text, `permits: ${line}`);
+          return text;
+        });
+        return box;
+      },
     }),
   ];
   return () => {

@@ -19,7 +19,11 @@ def lm_studio(*instances):
         (lm_studio({"id": "m", "config": {"context_length": 4096, "parallel": 3}}), (4096, 3)),
         (lm_studio({"id": "m:2", "config": {"context_length": 4096}}), (4096, 4)),
         # It answers an unknown path with status 200.
-        ({"/props": {"error": "Unexpected endpoint"}} | lm_studio({"config": {"context_length": 9}}), (9, 4)),
+        (
+            {"/props": {"error": "Unexpected endpoint"}}
+            | lm_studio({"config": {"context_length": 9}}),
+            (9, 4),
+        ),
     ],
 )
 def test_the_loaded_context_and_slots(model, pages, found):

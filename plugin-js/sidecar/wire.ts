@@ -221,7 +221,7 @@ export interface Renewed {
    */
   lost: (string | number)[];
 }
-export type Nothing = {};
+export interface Nothing {}
 /**
  * What the options need the shim to report.
  */
@@ -259,6 +259,7 @@ export interface Base {
 export interface Notice {
   message: string;
   warning: boolean;
+  session?: string | null;
 }
 export interface Waiting {
   /**

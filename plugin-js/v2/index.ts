@@ -23,7 +23,8 @@ export async function setup(ctx: Context): Promise<(() => void) | undefined> {
 }
 
 async function adapt(ctx: Context): Promise<() => void> {
-  const project = Project.at(ctx.location.directory);
+  const { directory } = ctx.location;
+  const project = Project.at(directory);
   project.parentOf = async (sessionID) => (await ctx.session.get({ sessionID })).parentID;
   const listeners: Listener[] = [
     await limitCalls(ctx, project),
@@ -35,7 +36,8 @@ async function adapt(ctx: Context): Promise<() => void> {
     if (notice.warning) console.error(`opencode-permits: ${notice.message}`);
     events.emit("notice", { ...notice }).catch(() => {});
   };
-  project.link.onWaiting = (lines) => void events.emit("waiting", { lines }).catch(() => {});
+  project.link.onWaiting = (lines) =>
+    void events.emit("waiting", { project: directory, lines }).catch(() => {});
 
   const unloaded = new AbortController();
   void listen(

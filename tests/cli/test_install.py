@@ -46,7 +46,10 @@ def test_setup_edits_through_a_link_and_keeps_the_mode_and_the_rest(sidecar):
     assert "already listed" in sidecar.cli("setup", "--project", cwd=project).stdout
     assert real.read_bytes() == once
     assert once.startswith(SAVED.encode().removesuffix(b"}\r\n") + b'  "plugins": [\r\n')
-    assert ([file.name for file in project.iterdir()], real.stat().st_mode & 0o777) == (["opencode.jsonc"], 0o640)
+    assert ([file.name for file in project.iterdir()], real.stat().st_mode & 0o777) == (
+        ["opencode.jsonc"],
+        0o640,
+    )
 
 
 @pytest.mark.parametrize("command", ["setup", "check"])
@@ -75,7 +78,9 @@ def test_doctor_gives_a_fix_for_each_fault(sidecar, model):
     }
     (sidecar.folder / "opencode.json").write_text(json.dumps(config))
     done = sidecar.cli("doctor", "--json", env=fake_opencode(sidecar, "2.0.1"), check=False)
-    faults = {c["check"]: c["fix"] for c in json.loads(done.stdout)["checks"] if c["status"] == "fault"}
+    faults = {
+        c["check"]: c["fix"] for c in json.loads(done.stdout)["checks"] if c["status"] == "fault"
+    }
     assert (done.returncode, list(faults)) == (1, ["opencode", "plugin", "models.local"])
     assert all(faults.values())
 

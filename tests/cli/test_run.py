@@ -27,7 +27,9 @@ def limit_named(sidecar, *flags, env=()):
 
 def test_streams_and_status_pass_through(sidecar):
     script = 'cat; echo "$1" >&2; exit 7'
-    done = sidecar.cli("run", "--", "sh", "-c", script, "-", "--limit $x *", input="in", check=False)
+    done = sidecar.cli(
+        "run", "--", "sh", "-c", script, "-", "--limit $x *", input="in", check=False
+    )
     assert (done.returncode, done.stdout, done.stderr) == (7, "in", "--limit $x *\n")
     sidecar.await_empty()
 
@@ -79,13 +81,17 @@ def test_its_own_failures_have_their_own_statuses(running):
         126: ("--", "./plain"),
         127: ("--", "no-such-command"),
     }
-    assert [running.cli("run", *argv, check=False).returncode for argv in cases.values()] == list(cases)
+    assert [running.cli("run", *argv, check=False).returncode for argv in cases.values()] == list(
+        cases
+    )
 
 
 def test_a_flag_then_the_environment_then_the_config_then_memory(sidecar):
     configure(sidecar, {"turn": {"memory": "1000TiB"}})
     assert limit_named(sidecar) == 1
-    configure(sidecar, {"turn": {"concurrency": 4}, "pools": {"b": {"concurrency": 9, "tools": ["x"]}}})
+    configure(
+        sidecar, {"turn": {"concurrency": 4}, "pools": {"b": {"concurrency": 9, "tools": ["x"]}}}
+    )
     assert limit_named(sidecar) == 4
     assert limit_named(sidecar, env={VARIABLE: "5"}) == 5
     assert limit_named(sidecar, "--limit", 6, env={VARIABLE: "5"}) == 6
@@ -128,10 +134,16 @@ def test_nested_runs_use_their_parents_permit_one_at_a_time(sidecar, probe):
 
 
 def test_a_child_that_outlives_its_parents_lease_is_counted_in_the_pool(sidecar, probe):
-    inner = f"{shlex.quote(str(sidecar.command))} run --pool p -- {probe.command('child', held=True)}"
-    outer = sidecar.spawn("run", "--pool", "p", "--", "sh", "-c", f"{inner} & {probe.command('parent', held=True)}")
+    inner = (
+        f"{shlex.quote(str(sidecar.command))} run --pool p -- {probe.command('child', held=True)}"
+    )
+    outer = sidecar.spawn(
+        "run", "--pool", "p", "--", "sh", "-c", f"{inner} & {probe.command('parent', held=True)}"
+    )
     probe.await_started("child", "parent")
-    other = sidecar.spawn("run", "--pool", "p", "--", *probe.argv("other"), env={"OPENCODE_PERMITS_LEASE": "dead"})
+    other = sidecar.spawn(
+        "run", "--pool", "p", "--", *probe.argv("other"), env={"OPENCODE_PERMITS_LEASE": "dead"}
+    )
     sidecar.await_counts(2, 1)
     probe.let_go("parent")
     outer.wait(20)

@@ -18,7 +18,11 @@ def test_status_shows_each_entrys_tool_session_project_age_expiry_and_pool(runni
         fact = {"kind": "call", "lineage": ["ses_1"], "tool": tool}
         shim.send("_host.begin", id=tool, ticket=0, held=False, fact=fact)
     running.await_counts(1, 1)
-    text = re.sub(r"\b[\d.]+m?s\b", "T", re.sub(r"(?m)^  [0-9a-f]{4} ", "  KEY ", running.cli("status").stdout))
+    text = re.sub(
+        r"\b[\d.]+m?s\b",
+        "T",
+        re.sub(r"(?m)^  [0-9a-f]{4} ", "  KEY ", running.cli("status").stdout),
+    )
     assert text.splitlines() == [
         "Pools",
         "  step:ses_1: 1 of 1 in use, 1 waiting",

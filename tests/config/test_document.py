@@ -54,7 +54,9 @@ def test_a_comment_stays_beside_its_entry():
 
 
 def test_the_entry_of_an_install_that_moved_is_mended_and_keeps_its_options():
-    old = '{"plugin": [["C:\\\\old\\\\opencode-permits\\\\plugin", {"tool": {"concurrency": 3.0}}]]}'
+    old = (
+        '{"plugin": [["C:\\\\old\\\\opencode-permits\\\\plugin", {"tool": {"concurrency": 3.0}}]]}'
+    )
     mended = parse(parse(old).with_plugin(FOLDER, "plugins"))
     assert mended.data == {"plugin": [[str(FOLDER), {"tool": {"concurrency": 3}}]]}
     assert mended.options().tool.concurrency == 3
@@ -86,7 +88,10 @@ def test_a_file_that_cannot_be_read_is_named_with_the_line(tmp_path, data, messa
 
 
 def test_the_last_config_that_lists_the_plugin_decides_alone():
-    listed = (json.dumps({"plugin": [[str(FOLDER), {name: {"concurrency": 2}}]]}) for name in ("tool", "turn"))
+    listed = (
+        json.dumps({"plugin": [[str(FOLDER), {name: {"concurrency": 2}}]]})
+        for name in ("tool", "turn")
+    )
     options = in_force([*map(parse, listed), parse("{}")])
     assert (options.tool.concurrency, options.turn.concurrency) == (0, 2)
 

@@ -15,11 +15,15 @@ def burst(line, probe, names=NAMES):
     return [line.shell(probe.command(name, 0, held=True)) for name in names]
 
 
-def test_twenty_calls_peak_at_three_and_start_in_the_models_order(line, start, model, probe, sidecar):
+def test_twenty_calls_peak_at_three_and_start_in_the_models_order(
+    line, start, model, probe, sidecar
+):
     turn = start(line, limit(3)).begin(model.script(burst(line, probe)))
     probe.await_count(3)
     listing = sidecar.await_counts(leases=3, waiting=17)
-    assert {(e["tool"], e["session"]) for e in listing["waiting"]} == {(line.shell_tool, turn.session)}
+    assert {(e["tool"], e["session"]) for e in listing["waiting"]} == {
+        (line.shell_tool, turn.session)
+    }
     for finished, name in enumerate(NAMES, 1):
         probe.let_go(name)
         probe.await_count(min(finished + 3, 20))

@@ -110,7 +110,9 @@ def test_a_stale_or_corrupt_endpoint_is_replaced(start, model, probe, sidecar):
     assert (len(probe.ended), probe.peak()) == (8, 1)
 
 
-def test_with_an_unusable_state_folder_calls_fail_until_it_is_mended(line, start, model, probe, sidecar):
+def test_with_an_unusable_state_folder_calls_fail_until_it_is_mended(
+    line, start, model, probe, sidecar
+):
     blocker = sidecar.folder / f"not-a-folder-{line.line}"
     blocker.touch()
     host = start(line, ONE, env={"OPENCODE_PERMITS_HOME": str(blocker / "state")})
@@ -132,7 +134,10 @@ def test_allow_runs_with_a_warning_and_limits_return(start, model, probe, sideca
     host = start(V2, options, env={})
     turn = host.begin(model.script(held(V2, probe, "ab"), held(V2, probe, ["c1", "c2"])))
     probe.await_started("a", "b")
-    assert f"running without limits: no sidecar for 10 s: cannot start {command}" in host.server.log.read_text()
+    assert (
+        f"running without limits: no sidecar for 10 s: cannot start {command}"
+        in host.server.log.read_text()
+    )
 
     command.symlink_to(sidecar.command)
     sidecar.await_counts(leases=2)
@@ -143,7 +148,9 @@ def test_allow_runs_with_a_warning_and_limits_return(start, model, probe, sideca
     assert probe.peak("c") == 1
 
 
-def test_a_sidecar_that_never_answers_fails_waiters_and_can_be_stopped(start, model, probe, sidecar):
+def test_a_sidecar_that_never_answers_fails_waiters_and_can_be_stopped(
+    start, model, probe, sidecar
+):
     host = start(V2, ONE, env={})
     session = host.turn(model.script())
     sidecar.process.suspend()
@@ -163,7 +170,9 @@ def test_a_shim_of_another_protocol_names_both_versions(start, model, probe, sid
     assert probe.started == []
 
 
-def test_ten_hosts_starting_at_once_get_one_sidecar_that_outlives_them(prepare, model, probe, sidecar):
+def test_ten_hosts_starting_at_once_get_one_sidecar_that_outlives_them(
+    prepare, model, probe, sidecar
+):
     options = {"pools": {"all": {"concurrency": 1, "commands": ["*"]}}}
     hosts = [prepare(V2, options, env={}) for _ in range(10)]
     runs = [h.run(model.script([V2.shell(probe.command(str(n)))])) for n, h in enumerate(hosts)]

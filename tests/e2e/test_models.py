@@ -35,7 +35,11 @@ def one_at_a_time(model):
     refused = []
 
     def serve(exchange):
-        if any(other.ended > exchange.began for other in model.exchanges[: model.exchanges.index(exchange)] if other not in refused):
+        if any(
+            other.ended > exchange.began
+            for other in model.exchanges[: model.exchanges.index(exchange)]
+            if other not in refused
+        ):
             refused.append(exchange)
             return exchange.refuse(429, {"message": "one at a time"})
         time.sleep(0.15)
@@ -119,7 +123,10 @@ def test_an_interrupt_frees_a_streaming_request_and_a_waiting_one(line, start, m
 
 
 def test_refused_connections_hold_nothing(line, start, model, sidecar):
-    providers = {"fake": provider(model.url), "down": provider(f"http://127.0.0.1:{free_port()}/v1")}
+    providers = {
+        "fake": provider(model.url),
+        "down": provider(f"http://127.0.0.1:{free_port()}/v1"),
+    }
     host = start(line, {"models": {"down": {"concurrency": 1}}}, provider=providers, model="down/m")
     # Its title is refused too, which v2 tells nobody.
     turn = host.begin(model.script(), host.new_session(title=None))
@@ -235,7 +242,9 @@ def test_weights_follow_the_prompt_and_an_image_is_not_its_base64(line, start, m
 
 def noisy_png(side=200):
     def chunk(kind, data):
-        return struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        return (
+            struct.pack(">I", len(data)) + kind + data + struct.pack(">I", zlib.crc32(kind + data))
+        )
 
     rows = b"".join(b"\0" + random.Random(row).randbytes(3 * side) for row in range(side))
     header = chunk(b"IHDR", struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0))

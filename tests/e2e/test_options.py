@@ -87,7 +87,9 @@ def test_unlisting_the_plugin_leaves_nothing_behind(start, model, probe, sidecar
     sidecar.await_empty()
 
 
-def test_a_host_that_lacks_a_hook_fails_turns_and_names_the_version(prepare, model, sidecar, tmp_path):
+def test_a_host_that_lacks_a_hook_fails_turns_and_names_the_version(
+    prepare, model, sidecar, tmp_path
+):
     # No release that the registry has lacks one, so the real host's context is passed on without.
     (tmp_path / "package.json").write_text('{"type": "module", "exports": "./index.js"}')
     (tmp_path / "index.js").write_text(f"""

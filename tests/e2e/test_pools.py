@@ -11,7 +11,10 @@ from tests.harness.wait import until
 
 
 def builds(n=1, **more):
-    return {"pools": {"builds": {"concurrency": n, "commands": [f"{sys.executable} * build-*"]}}, **more}
+    return {
+        "pools": {"builds": {"concurrency": n, "commands": [f"{sys.executable} * build-*"]}},
+        **more,
+    }
 
 
 @pytest.fixture
@@ -46,7 +49,9 @@ def test_when_the_holder_is_killed_the_other_proceeds(start, probe, sidecar, bui
     assert len(probe.started) == 2
 
 
-def test_a_frozen_holder_loses_its_permit_and_is_counted_when_it_wakes(start, probe, sidecar, build):
+def test_a_frozen_holder_loses_its_permit_and_is_counted_when_it_wakes(
+    start, probe, sidecar, build
+):
     frozen, other = start(V2, builds(lease={"ttlMs": 1500}), env={}), start(V1, builds())
     turn = build(frozen, "a", "b")
     probe.await_started("build-a")
@@ -69,7 +74,10 @@ def test_a_frozen_holder_loses_its_permit_and_is_counted_when_it_wakes(start, pr
 
 def test_other_calls_pass_a_full_pool(line, start, model, probe, sidecar):
     commands = [probe.command(f"build-{n}", held=True) for n in "ab"]
-    commands += [f"echo {shlex.quote(commands[0])} && {probe.command('echo')}", probe.command("read")]
+    commands += [
+        f"echo {shlex.quote(commands[0])} && {probe.command('echo')}",
+        probe.command("read"),
+    ]
     host = start(line, builds(tool={"concurrency": 3}))
     host.begin(model.script([line.shell(command) for command in commands]))
     until(lambda: probe.ended == ["echo", "read"], what=probe.spans)
@@ -80,7 +88,9 @@ def test_mcp_tools_inside_code_mode_take_their_pool(line, start, model, probe, s
     options = {"tool": {"concurrency": 1}, "pools": {"lab": {"concurrency": 1, "tools": ["*"]}}}
     inner = json.dumps([probe.arguments(name) for name in "abc"])
     code = f"await Promise.all({inner}.map((a) => tools.lab.work(a)))"
-    start(line, options, **line.mcp(code_mode=True)).turn(model.script([("execute", {"code": code})]))
+    start(line, options, **line.mcp(code_mode=True)).turn(
+        model.script([("execute", {"code": code})])
+    )
     assert (probe.ended, probe.peak()) == (["a", "b", "c"], 1)
     sidecar.await_empty()
 
@@ -147,7 +157,9 @@ def test_a_timeout_fails_the_call_and_names_the_pool_and_holder(line, start, mod
     assert probe.started == []
 
 
-def test_a_command_that_asks_for_its_own_calls_pool_uses_that_permit(line, start, model, probe, sidecar):
+def test_a_command_that_asks_for_its_own_calls_pool_uses_that_permit(
+    line, start, model, probe, sidecar
+):
     inner = shlex.join([str(sidecar.command), "run", "--pool", "builds", "--"])
     command = " & ".join(f"{inner} {probe.command(f'build-{n}')}" for n in "ab")
     command = f"{probe.command('build-own')}; {command}; wait"

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from tests.harness.hosts import V1, V2, provider
+from tests.harness.kv_cache import count_tokens
 from tests.harness.prompt_cache import NOTES, shared_share
 from tests.harness.wait import until
 
@@ -74,7 +75,11 @@ def test_an_edit_reaches_the_next_subagent_after_the_prefix(line, with_notes, mo
         sidecar.process.kill()
         exchange.answer([line.subagent(after)])
 
-    steps = [line.shell("touch notes.md")], [line.subagent(before)], [line.shell("echo REVISED > notes.md")]
+    steps = (
+        [line.shell("touch notes.md")],
+        [line.subagent(before)],
+        [line.shell("echo REVISED > notes.md")],
+    )
     parent = model.script(*steps, restart_the_sidecar)
     host.turn(parent)
     host.turn(fresh)
@@ -99,7 +104,9 @@ def test_on_v1_the_block_leads_every_system_prompt_but_the_titles(with_notes, mo
         assert exchange.body["messages"][0]["content"].startswith("=== ") != exchange.is_title
 
 
-def test_siblings_on_a_cold_prefix_go_after_the_firsts_response_begins(line, with_notes, model, sidecar):
+def test_siblings_on_a_cold_prefix_go_after_the_firsts_response_begins(
+    line, with_notes, model, sidecar
+):
     begin, end = threading.Event(), threading.Event()
 
     def slowly(exchange):
@@ -110,7 +117,7 @@ def test_siblings_on_a_cold_prefix_go_after_the_firsts_response_begins(line, wit
 
     host = with_notes(line, agent={"explore": {"model": "fake/other"}})
     children = model.script(slowly)
-    turn = host.begin(model.script([line.subagent(children, "explore")] * 4))
+    turn = host.begin(model.script([line.subagent(children + str(n), "explore") for n in range(4)]))
     sidecar.await_counts(waiting=3)
     assert len(until(lambda: model.of(children))) == 1
     begin.set()
@@ -125,11 +132,15 @@ def test_the_weight_includes_the_block_and_the_borrowed_tools(with_notes, model,
 
     def serve(exchange):
         weights.append(next(p["used"] for p in sidecar.listing()["pools"] if "tokens" in p["name"]))
-        exchange.usage |= {"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 750}}
+        exchange.usage |= {
+            "prompt_tokens": 12_000,
+            "prompt_tokens_details": {"cached_tokens": 9000},
+        }
         model.follow_script(exchange)
 
     model.serve = serve
     host = with_notes(V2, ON | {"models": {"fake": {"tokens": 10**6}}})
     family(host, model, "explore")
-    assert weights[1] > weights[0] > len(NOTES) / 4
+    assert weights[0] >= count_tokens(model.exchanges[0].body) * 0.9
+    assert weights[1] > 12_000
     assert "read from cache: 75% of" in sidecar.cli("precache", cwd=host.project).stderr

@@ -11,7 +11,9 @@ NESTING = {
     V2: {"experimental": {"subagent_depth": 4}},
     V1: {"subagent_depth": 4},
 }
-NEST = {"agent": {"nest": {"mode": "subagent", "description": "nests", "permission": {"task": "allow"}}}}
+NEST = {
+    "agent": {"nest": {"mode": "subagent", "description": "nests", "permission": {"task": "allow"}}}
+}
 
 
 def limit(n, **more):
@@ -72,8 +74,13 @@ def test_a_subagents_children_run_one_after_the_other(line, start, model, probe,
     sidecar.await_empty()
 
 
-def test_a_subagent_works_on_while_its_background_child_waits(line, start, model, probe, sidecar, child):
-    steps = [child(line, "child", background=True)], [line.shell(probe.command("parent", held=True))]
+def test_a_subagent_works_on_while_its_background_child_waits(
+    line, start, model, probe, sidecar, child
+):
+    steps = (
+        [child(line, "child", background=True)],
+        [line.shell(probe.command("parent", held=True))],
+    )
     host = start(line, limit(1), **NEST, **NESTING[line])
     host.begin(model.script([line.subagent(model.script(*steps), agent="nest")]))
     probe.await_started("parent")

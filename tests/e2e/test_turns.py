@@ -43,25 +43,37 @@ def test_the_system_prompt_is_in_the_system_message_only(line, prepare, model, s
 def test_v2s_shared_service_is_refused_with_the_fix(prepare, sidecar):
     host = prepare(V2, {"pools": {"builds": {"concurrency": 1, "commands": ["make"]}}})
     for flags in (("--system-prompt", "x"), ("--pool", "builds")):
-        done = sidecar.cli("run", *flags, "--", opencode("v2"), "run", "hi", cwd=host.project, check=False)
+        done = sidecar.cli(
+            "run", *flags, "--", opencode("v2"), "run", "hi", cwd=host.project, check=False
+        )
         assert (done.returncode, "add --standalone" in done.stderr) == (125, True)
 
 
-def test_an_agent_builds_under_the_permit_that_it_was_started_with(line, prepare, model, probe, sidecar):
+def test_an_agent_builds_under_the_permit_that_it_was_started_with(
+    line, prepare, model, probe, sidecar
+):
     host = prepare(line, {"pools": {"builds": {"concurrency": 2, "commands": ["*"]}}}, env={})
     prompt = model.script([line.shell(probe.command(name)) for name in "abc"])
-    output = host.run(prompt, sidecar.command, "run", "--pool", "builds", "--limit", "1", "--").communicate()[0]
+    output = host.run(
+        prompt, sidecar.command, "run", "--pool", "builds", "--limit", "1", "--"
+    ).communicate()[0]
     assert (len(probe.ended), probe.peak()) == (3, 1), output
 
 
 def test_the_documented_service(prepare, model, sidecar):
     host = prepare(V2, {"turn": {"concurrency": 1}}, env={})
     go = threading.Event()
-    prompts = [model.script(lambda e, n=n: go.wait(60) and e.answer(f"answer {n}")) for n in range(2)]
+    prompts = [
+        model.script(lambda e, n=n: go.wait(60) and e.answer(f"answer {n}")) for n in range(2)
+    ]
     path = f"{opencode('v2').parent}:{sidecar.env['PATH']}"
     env = host.server.env | {"PATH": path, "PWD": str(host.project)}
     service = subprocess.Popen(
-        [sys.executable, EXAMPLE, *prompts], cwd=host.project, env=env, stdout=subprocess.PIPE, text=True
+        [sys.executable, EXAMPLE, *prompts],
+        cwd=host.project,
+        env=env,
+        stdout=subprocess.PIPE,
+        text=True,
     )
     sidecar.await_counts(1, 1)
     go.set()

@@ -114,7 +114,9 @@ class Host:
             "X-Opencode-Directory": quote(str(self.project)),
         }
         data = None if body is None else json.dumps(body).encode()
-        request = Request(f"http://127.0.0.1:{self.server.port}{path}", data, headers, method=method)
+        request = Request(
+            f"http://127.0.0.1:{self.server.port}{path}", data, headers, method=method
+        )
         try:
             with _OPENER.open(request, timeout=90) as reply:
                 return json.loads(reply.read() or "null")
@@ -124,7 +126,11 @@ class Host:
     def run(self, prompt, *before):
         """Starts `opencode run`, as an argument of the command `before` if there is one."""
         argv = [*before, opencode(self.line), "run", *self.run_flags, prompt]
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        streams = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.STDOUT,
+        }
         env = self.server.env | {"PWD": str(self.project)}
         return psutil.Popen(argv, cwd=self.project, env=env, text=True, **streams)
 
@@ -249,7 +255,9 @@ class V1(Host):
         return self.http("POST", "/session", {"title": title} if title else {})["id"]
 
     def _turn(self, session, prompt):
-        self.http("POST", f"/session/{session}/message", {"parts": [{"type": "text", "text": prompt}]})
+        self.http(
+            "POST", f"/session/{session}/message", {"parts": [{"type": "text", "text": prompt}]}
+        )
 
     def slash_command(self, name):
         path = f"/session/{self.new_session()}/command"

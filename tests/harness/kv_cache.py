@@ -14,9 +14,15 @@ def count_tokens(body):
     def strings(value):
         if isinstance(value, dict):
             value = [*value, *value.values()]
-        return [s for item in value for s in strings(item)] if isinstance(value, list) else [str(value)]
+        return (
+            [s for item in value for s in strings(item)]
+            if isinstance(value, list)
+            else [str(value)]
+        )
 
-    return sum(len(_TOKEN.findall(text)) for text in strings([body["messages"], body.get("tools", [])]))
+    return sum(
+        len(_TOKEN.findall(text)) for text in strings([body["messages"], body.get("tools", [])])
+    )
 
 
 class SharedCache:

@@ -40,7 +40,9 @@ def write_model(width=64):
         tokenizer = json.load(file)
     ids = tokenizer["model"]["vocab"]
     special = {token["id"] for token in tokenizer["added_tokens"]}
-    kinds = [gguf.TokenType.CONTROL if id in special else gguf.TokenType.NORMAL for id in range(len(ids))]
+    kinds = [
+        gguf.TokenType.CONTROL if id in special else gguf.TokenType.NORMAL for id in range(len(ids))
+    ]
 
     writer = gguf.GGUFWriter(MODEL, "llama")
     settings = {
@@ -61,7 +63,10 @@ def write_model(width=64):
     for name, value in settings.items():
         getattr(writer, f"add_{name}")(value)
 
-    tensors = {"token_embd": numpy.ones((len(ids), width)), "output": numpy.zeros((len(ids), width))}
+    tensors = {
+        "token_embd": numpy.ones((len(ids), width)),
+        "output": numpy.zeros((len(ids), width)),
+    }
     tensors["output"][ids["a"]] = 1
     for name in ("output_norm", "blk.0.attn_norm", "blk.0.ffn_norm"):
         tensors[name] = numpy.ones(width)
@@ -79,8 +84,29 @@ class LlamaServer:
     def __init__(self, log, context, *flags):
         self.port, self.log = free_port(), log
         self.url = f"http://127.0.0.1:{self.port}/v1"
-        argv = [SERVER, "-m", MODEL, "--port", self.port, "--host", "127.0.0.1", "--offline", "-t", 1]
-        argv += ["--kv-unified", "-np", 4, "-c", context, "--jinja", "--chat-template", TEMPLATE, *flags]
+        argv = [
+            SERVER,
+            "-m",
+            MODEL,
+            "--port",
+            self.port,
+            "--host",
+            "127.0.0.1",
+            "--offline",
+            "-t",
+            1,
+        ]
+        argv += [
+            "--kv-unified",
+            "-np",
+            4,
+            "-c",
+            context,
+            "--jinja",
+            "--chat-template",
+            TEMPLATE,
+            *flags,
+        ]
         with log.open("w") as output:
             self._process = subprocess.Popen(list(map(str, argv)), stdout=output, stderr=output)
 

@@ -23,7 +23,9 @@ class Probe:
         (folder / "log").touch()
 
     def argv(self, name, seconds=0.1, held=False):
-        return [sys.executable, "-IS", str(WORK), str(self.folder), name, str(seconds)] + ["held"] * held
+        return [sys.executable, "-IS", str(WORK), str(self.folder), name, str(seconds)] + [
+            "held"
+        ] * held
 
     def command(self, name, seconds=0.1, held=False):
         return shlex.join(self.argv(name, seconds, held))

@@ -5,7 +5,9 @@ import os
 import threading
 import time
 
-NOTES = "".join(f"Module {n} keeps the records of its own part of the system.\n" for n in range(340))
+NOTES = "".join(
+    f"Module {n} keeps the records of its own part of the system.\n" for n in range(340)
+)
 
 
 def blocks(body):
@@ -46,10 +48,14 @@ class AnthropicCache:
         prefixes = [exchange.body["model"] + "".join(texts[:end]) for end in range(len(parts) + 1)]
         reach = {end for mark in marks for end in range(max(mark - 20, 1), mark + 1)}
         with self._lock:
-            read = max((len(prefixes[end]) for end in reach if prefixes[end] in self._entries), default=0)
+            read = max(
+                (len(prefixes[end]) for end in reach if prefixes[end] in self._entries), default=0
+            )
         time.sleep(self._prefill_seconds)
         with self._lock:
-            self._entries.update(prefixes[mark] for mark in marks if len(prefixes[mark]) >= 4 * 1024)
+            self._entries.update(
+                prefixes[mark] for mark in marks if len(prefixes[mark]) >= 4 * 1024
+            )
         uncached = len(prefixes[-1]) - read
         exchange.usage = {"cache_read_input_tokens": read // 4, "input_tokens": uncached // 4}
         self._model.follow_script(exchange)

@@ -20,7 +20,7 @@ class Exchange:
         self.began, self.ended = time.time(), float("inf")
         self.status = None
         self.usage = {"prompt_tokens": len(raw) // 4, "completion_tokens": 5}
-        self.is_title = "You are a title generator" in raw
+        self.is_title = bool(re.search("You are a title generator|You name conversations", raw))
         self.script, self.step = self._place()
 
     def turns(self):
@@ -90,8 +90,15 @@ class AnthropicExchange(Exchange):
 
     def calls(self, calls):
         for index, (name, arguments) in enumerate(calls):
-            start = {"type": "tool_use", "id": f"call_{self.step}_{index}", "name": name, "input": {}}
-            self.block(index, start, {"type": "input_json_delta", "partial_json": json.dumps(arguments)})
+            start = {
+                "type": "tool_use",
+                "id": f"call_{self.step}_{index}",
+                "name": name,
+                "input": {},
+            }
+            self.block(
+                index, start, {"type": "input_json_delta", "partial_json": json.dumps(arguments)}
+            )
 
     def answer(self, reply):
         if isinstance(reply, str):
@@ -121,8 +128,15 @@ class ResponsesExchange(Exchange):
             self.event("response.output_item.done", output_index=0, item=item)
         for index, (name, arguments) in enumerate([] if isinstance(reply, str) else reply):
             ids = {"id": f"fc_{index}", "call_id": f"call_{index}"}
-            item = {"type": "function_call", **ids, "name": name, "arguments": json.dumps(arguments)}
-            self.event("response.output_item.added", output_index=index, item=item | {"arguments": ""})
+            item = {
+                "type": "function_call",
+                **ids,
+                "name": name,
+                "arguments": json.dumps(arguments),
+            }
+            self.event(
+                "response.output_item.added", output_index=index, item=item | {"arguments": ""}
+            )
             self.event("response.output_item.done", output_index=index, item=item)
         self.ended = time.time()
         usage = {"input_tokens": len(self.raw) // 4, "output_tokens": 5}

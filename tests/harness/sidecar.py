@@ -30,7 +30,9 @@ class Client:
 
     def send(self, method, **params):
         id = next(self._ids)
-        self.socket.send(json.dumps({"jsonrpc": "2.0", "id": id, "method": method, "params": params}))
+        self.socket.send(
+            json.dumps({"jsonrpc": "2.0", "id": id, "method": method, "params": params})
+        )
         return id
 
     def answer(self, id, timeout=30):

@@ -19,7 +19,11 @@ def claims(models, capacity=None, alone=False, **fact):
 
 def test_a_request_takes_its_providers_pools_and_its_models():
     models = {"p": {"concurrency": 3}, "p/m": {"tokens": 8000}, "p/other": {"concurrency": 1}}
-    assert claims(models) == {"requests:p": (3, 1), "requests:p/m": (0, 1), "tokens:p/m": (8000, 3048)}
+    assert claims(models) == {
+        "requests:p": (3, 1),
+        "requests:p/m": (0, 1),
+        "tokens:p/m": (8000, 3048),
+    }
     assert claims(models, provider="q") == {}
 
 
@@ -33,7 +37,11 @@ def test_the_answer_weighs_its_reserve_or_its_own_maximum_if_smaller():
 def test_auto_follows_the_server_or_admits_one_at_a_time():
     auto = {"p": {"concurrency": "auto", "tokens": "auto"}}
     assert claims(auto, Capacity(8192, 4)) == {"requests:p": (4, 1), "tokens:p": (8192, 3048)}
-    assert claims(auto) == claims({"p": {"concurrency": 4, "tokens": "auto"}}) == {"requests:p": (1, 1)}
+    assert (
+        claims(auto)
+        == claims({"p": {"concurrency": 4, "tokens": "auto"}})
+        == {"requests:p": (1, 1)}
+    )
 
 
 def test_alone_fills_every_pool():

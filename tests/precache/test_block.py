@@ -33,7 +33,10 @@ def build(project, *files, **options):
 
 
 def test_the_map_respects_gitignore_outside_git_too(project):
-    assert build(project).snapshot.map == "./: src/ .gitignore notes.md\nsrc/: .gitignore kept.log main.py"
+    assert (
+        build(project).snapshot.map
+        == "./: src/ .gitignore notes.md\nsrc/: .gitignore kept.log main.py"
+    )
 
 
 def test_a_folder_inside_a_repository_keeps_the_outer_rules(project):
@@ -144,7 +147,9 @@ def test_many_askers_share_one_build(project, monkeypatch):
 
     async def ask():
         shared = Bases()
-        return await asyncio.gather(*(shared.current(project, PrecacheOptions(), print) for _ in range(20)))
+        return await asyncio.gather(
+            *(shared.current(project, PrecacheOptions(), print) for _ in range(20))
+        )
 
     assert len({found.text for found in asyncio.run(ask())}) == len(builds) == 1
 

@@ -85,7 +85,10 @@ def test_only_the_user_can_read_the_token(guarded):
         ({"jsonrpc": "2.0", "method": "foobar", "id": "1"}, ("1", -32601)),
         ('{"jsonrpc": "2.0", "method": "foobar, "params": "bar", "baz]', (None, -32700)),
         ({"jsonrpc": "2.0", "method": 1, "params": "bar"}, INVALID),
-        ('[{"jsonrpc": "2.0", "method": "sum", "id": "1"}, {"jsonrpc": "2.0", "method"]', (None, -32700)),
+        (
+            '[{"jsonrpc": "2.0", "method": "sum", "id": "1"}, {"jsonrpc": "2.0", "method"]',
+            (None, -32700),
+        ),
         ([], INVALID),
         ([1], [INVALID]),
         ([1, 2, 3], [INVALID] * 3),

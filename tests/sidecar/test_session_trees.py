@@ -78,7 +78,9 @@ class World:
                     if not background:
                         await asyncio.wait([child])
                 else:
-                    with self.counted("all", *set(tool) & {"a", "b"} if tool != "read" else [], worker=lineage):
+                    with self.counted(
+                        "all", *set(tool) & {"a", "b"} if tool != "read" else [], worker=lineage
+                    ):
                         await self.pause(12)
 
     @asynccontextmanager

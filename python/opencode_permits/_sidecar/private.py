@@ -87,6 +87,7 @@ class Base(Answer):
 class Notice(Answer):
     message: str
     warning: bool
+    session: str | None = None
 
 
 class Waiting(Answer):

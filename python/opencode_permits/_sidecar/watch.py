@@ -56,7 +56,8 @@ class Watch:
             lines[root] = f"{who} for {standing(self._desk, first)[1]}"
             if root not in self._told:
                 self._told.add(root)
-                self._peer.notify("_host.notice", Notice(message=lines[root], warning=False))
+                notice = Notice(message=lines[root], warning=False, session=root)
+                self._peer.notify("_host.notice", notice)
         if lines != self._lines:
             self._lines = lines
             self._peer.notify("_host.waiting", Waiting(lines=lines))

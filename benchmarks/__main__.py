@@ -1,0 +1,16 @@
+import sys
+
+from . import models, precache, speed, tokens, turns
+
+SPEED = [speed.round_trip, speed.hand_over, speed.scaling, speed.burst, speed.start, speed.memory]
+OTHERS = [models.shared_cache, tokens.estimates, turns.turn_memory]
+OTHERS += [precache.prefix, precache.llama_cache, precache.anthropic_cache, precache.big_tree]
+BY_NAME = {measure.__name__: measure for measure in SPEED + OTHERS}
+
+names = list(BY_NAME) if sys.argv[1:] == ["all"] else sys.argv[1:]
+if unknown := set(names) - set(BY_NAME):
+    sys.exit(f"no such benchmark: {', '.join(unknown)}; use all, or some of {', '.join(BY_NAME)}")
+for measure in [BY_NAME[name] for name in names] or SPEED:
+    print(f"{measure.__name__}:")
+    for line in measure():
+        print(f"  {line}", flush=True)
