@@ -23,13 +23,13 @@ asyncio.run(main())"""
 
 SEMAPHORE = """export default { id: "semaphore", async setup(ctx) {
   let free = 3; const line = []
-  await ctx.tool.transform((tools) => { for (const { id } of tools.list()) tools.update(id, (tool) => {
+  await ctx.tool.transform((tools) => tools.update("shell", (tool) => {
     const { execute } = tool
     tool.execute = async (input, context) => {
       if (free > 0) free--; else await new Promise((go) => line.push(go))
       try { return await execute(input, context) } finally { line.length ? line.shift()() : free++ }
     }
-  }) })
+  }))
 } }"""
 
 
@@ -169,25 +169,24 @@ def scaling():
 
 
 def burst():
-    with lab() as it:
-        (it.folder / "semaphore").mkdir()
-        (it.folder / "semaphore/index.js").write_text(SEMAPHORE)
-        ours = it.host({"tool": {"concurrency": 3}}).start()
-        theirs = it.host(None, plugins=[{"package": str(it.folder / "semaphore")}]).start()
-
-        def took(host, command):
-            prompt = it.model.script([host.shell(command)] * 100)
-            host.turn(prompt)
-            first, second = it.model.of(prompt)
-            return second.began - first.ended
-
-        for command, rounds in (("true", 15), ("sleep 0.1", 5)):
-            pairs = [[took(host, command) for host in (ours, theirs)] for _ in range(rounds + 2)][
-                2:
-            ]
-            yield f"100 of `{command}`, an in-process semaphore: " + against(
-                *zip(*pairs, strict=True), "1.05x", "s"
-            )
+    """In fresh servers each time, since two alike can differ by more than the goal allows."""
+    times = {"true": ([], []), "sleep 0.1": ([], [])}
+    for block in range(4):
+        with lab() as it:
+            (it.folder / "semaphore").mkdir()
+            (it.folder / "semaphore/index.js").write_text(SEMAPHORE)
+            ours = it.host({"tool": {"concurrency": 3}})
+            theirs = it.host(None, plugins=[{"package": str(it.folder / "semaphore")}])
+            sides = list(enumerate((ours, theirs)))[:: -1 if block % 2 else 1]
+            for turn, command in enumerate(["true"] * 6 + ["sleep 0.1"] * 2):
+                for side, host in sides:
+                    prompt = it.model.script([host.shell(command)] * 100)
+                    host.start().turn(prompt)
+                    first, second = it.model.of(prompt)
+                    if turn >= 2:  # the first two warm the server up
+                        times[command][side].append(second.began - first.ended)
+    for command, pair in times.items():
+        yield f"100 of `{command}`, an in-process semaphore: " + against(*pair, "1.05x", "s")
 
 
 def start():

@@ -6,6 +6,7 @@ import json
 import random
 import subprocess
 from pathlib import Path
+from pydoc_data.topics import topics
 
 from opencode_permits._policy.facts import TextSize
 from opencode_permits._policy.tokens import tokens_in
@@ -27,10 +28,7 @@ def samples(it):
             json.dumps(body["tools"]) + body["messages"][0]["content"],
         )
     source, noise = inspect.getsource(subprocess), random.Random(0).randbytes(6000)
-    yield (
-        "prose",
-        inspect.getdoc(subprocess) + inspect.getdoc(random) + (ROOT / "LICENSE").read_text(),
-    )
+    yield "prose", "\n".join(topics[name] for name in ("execmodel", "objects", "import"))
     yield "Python", source
     yield (
         "Python with line numbers",

@@ -28,6 +28,7 @@ export class Link {
   /** The sidecar's word on `#options`, once it has given one. */
   #verdict: "valid" | "last valid kept" | Refusal | undefined;
   #awaited: PromiseWithResolvers<Rpc | undefined> | undefined;
+  #released: Promise<unknown> | undefined;
   #warnedOfOutage = false;
 
   constructor(project: string) {
@@ -83,7 +84,8 @@ export class Link {
       changed: () => this.#tellChange(work),
       ended: () => {
         this.works.delete(work.id);
-        this.#connection.rpc?.notify("lease.release", { id: work.id });
+        this.#released = this.#connection.rpc?.call("lease.release", { id: work.id });
+        this.#released?.catch(() => {}); // a closed connection releases it too
       },
     });
     if (running) work.admit({});
@@ -98,6 +100,12 @@ export class Link {
     const verdict = this.#connection.rpc?.call("_host.finish", { id: work.id, outcome });
     work.end();
     return (await within(1000, verdict))?.retry ?? false;
+  }
+
+  /** Resolves once the grants that follow from the latest release have come, or soon anyway. */
+  async handedOver(): Promise<void> {
+    const anyWaiting = [...this.works.values()].some((work) => work.state === "waiting");
+    if (anyWaiting) await within(5, this.#released);
   }
 
   /** Undefined if no sidecar answers in time. */

@@ -59,6 +59,8 @@ export async function limitCalls(ctx: Context, project: Project): Promise<Listen
     } finally {
       shells.forget(work);
       if (isWrapped(work)) work.end();
+      // Else the next call's grant would lie unread while the host stores this one's result.
+      await project.link.handedOver();
     }
   }
 

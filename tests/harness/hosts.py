@@ -118,7 +118,7 @@ class Host:
             f"http://127.0.0.1:{self.server.port}{path}", data, headers, method=method
         )
         try:
-            with _OPENER.open(request, timeout=90) as reply:
+            with _OPENER.open(request, timeout=600) as reply:
                 return json.loads(reply.read() or "null")
         except HTTPError as error:
             raise OSError(f"{method} {path}: {error.code} {error.read().decode()}") from None

@@ -10,12 +10,12 @@ V = TypeVar("V")
 
 # Tokens for each thing counted. Fitted to err high: see "Token estimates" in docs/figures.md.
 _RATES = {
-    "words": 0.9,
-    "letters": 0.04,
-    "capitals": 0.3,
-    "digits": 1.1,
-    "symbols": 0.7,
-    "gaps": 1.0,
+    "words": 1.05,
+    "capitals": 0.6,
+    "letters": 0.005,
+    "digits": 1.35,
+    "symbols": 0.8,
+    "gaps": 0.7,
     "wide": 0.6,
     "media": 1600,
 }

@@ -34,11 +34,12 @@ log = structlog.get_logger()
 def _handler(name: str, method: Method) -> Callable[[Context, Any], Awaitable[Result]]:
     async def handle(context: Context, params: Any) -> Result:
         try:
-            valid = method.params.model_validate(params or {})
+            answer = method.handler(context, method.params.model_validate(params or {}))
         except ValidationError as error:
             return Error(codes.ERROR_INVALID_PARAMS, f"Invalid params: {_faults(error)}")
+        params.clear()  # or every waiter would keep its raw params in memory
         try:
-            return Success(await method.handler(context, valid))
+            return Success(await answer)
         except RpcError as error:
             return Error(error.code, str(error))
         except asyncio.CancelledError:

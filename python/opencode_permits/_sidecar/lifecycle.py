@@ -21,7 +21,8 @@ from .state import BusyMark, load_overrides
 log = structlog.get_logger()
 
 TIME_TO_RESTATE = 2.0
-CHECK_EVERY = 3.0
+# Within a client's patience, so that a damaged sidecar.json is mended before it gives up.
+IDLE_CHECK = 6.0
 
 
 async def run_sidecar(idle_exit: float | None) -> None:
@@ -49,12 +50,11 @@ async def run_sidecar(idle_exit: float | None) -> None:
         port = next(iter(server.sockets)).getsockname()[1]
         endpoint = Endpoint(f"ws://127.0.0.1:{port}", token, os.getpid(), VERSION)
         lock = _lock_identity()
+        idle_check = min(IDLE_CHECK, idle_exit or math.inf)
         _publish(endpoint)
         log.info("listening", url=endpoint.url, pid=endpoint.pid, version=VERSION)
 
-        while not (await asyncio.wait([stopped], timeout=min(CHECK_EVERY, idle_exit or math.inf)))[
-            0
-        ]:
+        while not (await asyncio.wait([stopped], timeout=1 if desk.permits else idle_check))[0]:
             if listener.in_use:
                 listener.last_heard = desk.clock.now()
             if _lock_identity() != lock:

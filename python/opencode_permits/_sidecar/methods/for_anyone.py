@@ -1,5 +1,7 @@
 """The public methods. Their docstrings go into the OpenRPC document."""
 
+import asyncio
+
 from ..._errors import Code, RpcError
 from ..._ledger import Claim, Claims
 from .. import public, state
@@ -22,13 +24,17 @@ from .registry import Context, method
 async def acquire(context: Context, params: public.Acquire) -> public.Granted:
     """Take permits of one or more pools at once. Answers when granted, which starts the TTL."""
     claims = tuple(Claim(pool.name, pool.limit, pool.weight) for pool in params.pools)
-    return await grant(context, work_for(context, params), claims)
+    work = work_for(context, params)
+    del params  # a third of a waiter's memory
+    return await grant(context, work, claims)
 
 
 @method("lease.release")
 async def release(context: Context, params: public.Release) -> public.Released:
     """End a lease, or withdraw a waiter. Safe to repeat."""
-    return public.Released(released=context.peer.release(params.id))
+    released = context.peer.release(params.id)
+    await asyncio.sleep(0)  # whoever this let in hears first
+    return public.Released(released=released)
 
 
 @method("lease.renew")
