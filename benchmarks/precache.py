@@ -78,7 +78,8 @@ def anthropic_cache():
         usages = [it.model.of(child)[0].usage for child in children]
         read = [usage["cache_read_input_tokens"] for usage in usages]
         share = sum(read) / (sum(read) + sum(usage["input_tokens"] for usage in usages))
-        yield f"{name} (simulated): {sum(map(bool, read))} of 20 hit, {share:.0%} of their tokens read"
+        hits = sum(map(bool, read))
+        yield f"{name} (simulated): {hits} of 20 hit, {share:.0%} of their tokens read"
 
 
 def big_tree():
@@ -101,7 +102,8 @@ def big_tree():
 
         options = PrecacheOptions(**ON["precache"])
         block = build(host.project, options)
-        yield f"build: {timed(lambda: build(host.project, options), 9):.0f} ms for {len(block.text)} bytes"
+        took = timed(lambda: build(host.project, options), 9)
+        yield f"build: {took:.0f} ms for {len(block.text)} bytes"
 
         client = it.sidecar.start() and it.sidecar.connect()
         client.call("_host.attach", project=str(host.project), options=ON, ancestors=[])
@@ -113,4 +115,5 @@ def big_tree():
         host.start().turn(parent)
         steps = zip(it.model.of(parent), children, strict=False)
         start = median(it.model.of(child)[0].began - step.ended for step, child in steps) * 1e3
-        yield f"check over the socket: {check:.1f} ms, {check / (start - check):.1%} on top of the rest of a subagent's {start:.0f} ms start"
+        share = f"{check / (start - check):.1%} on top of the rest"
+        yield f"check over the socket: {check:.1f} ms, {share} of a {start:.0f} ms subagent start"

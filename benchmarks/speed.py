@@ -143,7 +143,7 @@ def scaling():
         await timed(socket, frame("lease.renew", ids=[]))
 
     async def hand_off(socket, size, pool_of, turn):
-        """The holder releases and the next waiter is granted. A new waiter keeps the line's length."""
+        """The holder releases, the next is granted, and a new waiter keeps the line's length."""
         took = await timed(socket, frame("lease.release", id=turn), answers=2)
         pools = len({pool_of(0), pool_of(1)}) > 1
         await socket.send(acquire(turn + size + (size if pools else 1), pool_of(turn % size)))
@@ -190,7 +190,9 @@ def burst():
 
 
 def start():
-    imports = "import jsonrpcserver, pydantic, structlog, websockets.asyncio.server; from pydantic import BaseModel; print(flush=True)"
+    imports = """import jsonrpcserver, structlog, websockets.asyncio.server
+from pydantic import BaseModel
+print(flush=True)"""
 
     def ours():
         with lab() as it:
@@ -222,11 +224,15 @@ def memory():
         before = sum(process.cpu_times()[:2])
         time.sleep(30)
         spent = sum(process.cpu_times()[:2]) - before
-        yield f"idle: {process.memory_info().rss / 1e6:.0f} MB (goal: 60), {spent:.2f} s of CPU in 30 s"
+        yield f"idle: {_megabytes(process)} (goal: 60), {spent:.2f} s of CPU in 30 s"
         for id in range(10_001):
             client.socket.send(acquire(id))
         client.call("lease.renew", ids=[])
-        yield f"10,000 waiters: {process.memory_info().rss / 1e6:.0f} MB (goal: 120)"
+        yield f"10,000 waiters: {_megabytes(process)} (goal: 120)"
         wrapper = it.sidecar.spawn("run", "--pool", "p", "--", "true")
         wrapper.stderr.readline()
-        yield f"a waiting `run`: {psutil.Process(wrapper.pid).memory_info().rss / 1e6:.0f} MB (goal: 35)"
+        yield f"a waiting `run`: {_megabytes(psutil.Process(wrapper.pid))} (goal: 35)"
+
+
+def _megabytes(process):
+    return f"{process.memory_info().rss / 1e6:.0f} MB"

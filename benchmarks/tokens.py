@@ -53,4 +53,5 @@ def estimates():
     with lab() as it, LlamaServer(it.folder / "llama.log", 4096) as server:
         for name, text in samples(it):
             counted = len(server.ask("/tokenize", {"content": text})["tokens"])
-            yield f"{name}: {tokens_in(TextSize(**measured(text))) / counted:.2f}x its {counted} tokens"
+            estimate = tokens_in(TextSize(**measured(text)))
+            yield f"{name}: {estimate / counted:.2f}x its {counted} tokens"

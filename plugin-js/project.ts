@@ -40,6 +40,7 @@ export class Project {
   parentOf: (session: string) => Promise<string | undefined> = async () => undefined;
   show: (notice: Notice) => void = () => {};
   readonly #sessions = new Map<string, Session>();
+  readonly #prompts = new Map<string, Work[]>();
 
   /** A reload imports the shim afresh while older calls still run, so this lives on globalThis. */
   static at(directory: string): Project {
@@ -65,6 +66,10 @@ export class Project {
     } catch {
       // An unwritable state folder may be what the warning is about.
     }
+  }
+
+  known(id: string): Session | undefined {
+    return this.#sessions.get(id);
   }
 
   session(id: string): Session {
@@ -102,7 +107,9 @@ export class Project {
     if (!outlivesTurn(fact)) {
       // The host abandons a hook without a word, so nothing would ever end this work.
       if (session.stoppedAt >= since) throw failure("the session was interrupted");
-      if (lineage.length > 1 && this.link.plan.subagents) {
+      // A compaction can run in the background after its session's end, which would never come again.
+      const compacts = fact.kind === "request" && fact.purpose === "compaction";
+      if (lineage.length > 1 && this.link.plan.subagents && !compacts) {
         session.subagent ??= this.link.begin({ kind: "subagent", lineage }, { running: true });
         session.subagent.touchedAt = Date.now();
       }
@@ -123,7 +130,7 @@ export class Project {
       ({ origin, fact }) =>
         origin &&
         !outlivesTurn(fact) &&
-        (message === undefined || origin.message === message) &&
+        (message === undefined || (origin.message ?? message) === message) &&
         (call === undefined || origin.call === call),
     );
   }
@@ -137,6 +144,24 @@ export class Project {
     session.update = undefined;
     if (session.subagent && session.subagent.touchedAt <= at) session.subagent = undefined;
     return over;
+  }
+
+  /** No event will come any more. Ends all work but what `endsByItself`. */
+  abandon(endsByItself: (work: Work) => boolean = () => false): void {
+    endAll([...this.link.works.values()].filter((work) => !endsByItself(work)));
+    for (const session of this.#sessions.values()) session.subagent = undefined;
+    this.link.rest();
+  }
+
+  /** Marks the calls that a permission prompt holds up, for `top`. */
+  prompting(prompt: string, works: Work[]): void {
+    if (works.length > 0) this.#prompts.set(prompt, works);
+    for (const work of works) work.update({ prompting: true });
+  }
+
+  promptAnswered(prompt: string): void {
+    for (const work of this.#prompts.get(prompt) ?? []) work.update({ prompting: false });
+    this.#prompts.delete(prompt);
   }
 
   /** For a process that `call` starts. */

@@ -14,8 +14,11 @@ type Measured = Pick<RequestFact, "text" | "tools" | "maxOutput" | "prefix">;
 
 export class ModelRequest {
   readonly purpose: string;
+  /** Waits for a permit for the same request, which a host may send again with no hook. */
+  readonly again: () => Promise<ModelRequest | undefined>;
   work: Work;
-  /** The response, or for a transport without one its connection, has been seen. */
+  /** How it left the host, once it has. */
+  transport: "http" | "websocket" | undefined;
   answered = false;
   readonly #link: Link;
   readonly #usage: Record<string, number> = {};
@@ -38,7 +41,7 @@ export class ModelRequest {
     // A session makes one attempt at a time for each purpose, but for text generated on the side.
     session.requests = session.requests.filter((earlier) => {
       if (earlier.purpose === known.purpose && known.purpose !== "generate") void earlier.finish();
-      return !earlier.#verdict && !earlier.#givenUp;
+      return earlier.purpose !== known.purpose || earlier.work.state !== "ended";
     });
 
     const { models, subagents, precache } = link.plan;
@@ -48,18 +51,37 @@ export class ModelRequest {
     const needsSlot = subagents && (await project.lineage(id)).length > 1;
     if (!limited && !needsSlot && !precache) return undefined;
 
-    const work = await project.begin(id, since, { kind: "request", ...known, ...measure() });
-    const request = new ModelRequest(link, work, known.purpose);
+    const measured = measure();
+    const work = await project.begin(id, since, { kind: "request", ...known, ...measured });
+    const request = new ModelRequest(project, id, known, measured, work);
     session.requests.push(request);
     const { silenceMs } = await work.admitted;
     if (silenceMs) request.#silence = setTimeout(() => request.#giveUp(), silenceMs).unref();
     return request;
   }
 
-  private constructor(link: Link, work: Work, purpose: string) {
-    this.#link = link;
+  private constructor(project: Project, id: string, known: Known, measured: Measured, work: Work) {
+    this.#link = project.link;
     this.work = work;
-    this.purpose = purpose;
+    this.purpose = known.purpose;
+    this.again = () => ModelRequest.admit(project, id, known, () => measured);
+  }
+
+  /** For a caller that makes the request itself, and so hears of every failure. */
+  async send(fetch: () => Promise<Response>): Promise<Response> {
+    this.transport = "http";
+    clearTimeout(this.#silence);
+    try {
+      return this.watch(await fetch());
+    } catch (error) {
+      void this.finish();
+      throw error;
+    }
+  }
+
+  /** The provider has begun to answer. */
+  responding(): void {
+    if (!(this.work.fact as RequestFact).responding) this.work.update({ responding: true });
   }
 
   /** The same response. However its body ends, the permit is released. */
@@ -109,12 +131,12 @@ export class ModelRequest {
 
   #scanner(ok: boolean): (chunk: Uint8Array | undefined) => void {
     const decoder = new TextDecoder();
-    let unread: string | undefined;
+    let unread = "";
     let announced = false;
     return (chunk) => {
-      if (unread === undefined && ok) this.work.update({ responding: true });
-      const lines = ((unread ?? "") + decoder.decode(chunk, { stream: true })).split("\n");
-      unread = chunk ? lines.pop() : "";
+      if (ok) this.responding();
+      const lines = (unread + decoder.decode(chunk, { stream: true })).split("\n");
+      unread = (chunk && lines.pop()) || "";
       for (const line of lines) {
         for (const [, name = "", count] of line.matchAll(COUNT)) {
           this.#usage[name] = Math.max(this.#usage[name] ?? 0, Number(count));

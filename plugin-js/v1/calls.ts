@@ -34,7 +34,6 @@ export class Calls {
   readonly #byArguments = new WeakMap<object, Work>();
   readonly #bounds = new WeakMap<Work, ReturnType<typeof setTimeout>>();
   readonly #spawned = new WeakSet<Work>();
-  readonly #prompts = new Map<string, Work[]>();
 
   constructor(project: Project) {
     this.#project = project;
@@ -82,7 +81,9 @@ export class Calls {
       if (part.type === "tool") this.#toolChanged(part);
       if (part.type === "step-finish") {
         endAll(this.#project.calls(part.sessionID, part.messageID));
-        this.#turns.get(part.sessionID)?.begun.clear();
+        const turn = this.#turns.get(part.sessionID);
+        turn?.begun.clear();
+        turn?.messages.clear();
       }
     } else if (type === "session.status" && properties.status.type === "busy") {
       this.#turn(properties.sessionID).broken = false;
@@ -98,13 +99,9 @@ export class Calls {
       this.#deleted(properties.info.id);
     } else if (type === "permission.asked") {
       const works = this.#running(properties.sessionID, properties.tool?.callID ?? "");
-      if (works.length > 0) this.#prompts.set(properties.id, works);
-      for (const work of works) work.update({ prompting: true });
+      this.#project.prompting(properties.id, works);
     } else if (type === "permission.replied") {
-      for (const work of this.#prompts.get(properties.requestID) ?? []) {
-        work.update({ prompting: false });
-      }
-      this.#prompts.delete(properties.requestID);
+      this.#project.promptAnswered(properties.requestID);
     }
   }
 

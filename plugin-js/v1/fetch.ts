@@ -7,17 +7,25 @@ export const HEADER = "x-opencode-permits";
 
 type Watcher = (send: () => Promise<Response>, body: unknown) => Promise<Response>;
 
+const WATCHERS_KEPT = 200;
 const WATCHERS = Symbol.for("opencode-permits fetch watchers");
 
-/** By header value. Each is used once. */
+/** Begins to intercept, if nothing in this process has yet. */
 export function watchers(): Map<string, Watcher> {
   const shared = globalThis as { [WATCHERS]?: Map<string, Watcher> };
   shared[WATCHERS] ??= intercept();
   return shared[WATCHERS];
 }
 
+/** Kept after its first use, because the SDK sends its own retries with the same header. */
+export function watch(id: string, watcher: Watcher): void {
+  const all = watchers().set(id, watcher);
+  const [oldest = id] = all.keys();
+  if (all.size > WATCHERS_KEPT) all.delete(oldest);
+}
+
 function intercept(): Map<string, Watcher> {
-  const waiting = new Map<string, Watcher>();
+  const byId = new Map<string, Watcher>();
   globalThis.fetch = new Proxy(globalThis.fetch, {
     apply(fetch, self, args: Parameters<typeof globalThis.fetch>) {
       const [input, init] = args;
@@ -27,10 +35,9 @@ function intercept(): Map<string, Watcher> {
       if (id === null) return Reflect.apply(fetch, self, args);
       headers.delete(HEADER);
       const send = () => fetch(input, { ...init, headers });
-      const watcher = waiting.get(id);
-      waiting.delete(id);
+      const watcher = byId.get(id);
       return watcher ? watcher(send, init?.body) : send();
     },
   });
-  return waiting;
+  return byId;
 }

@@ -1,7 +1,7 @@
 // The adapter for opencode v1.
 
 import type { Hooks, PluginInput, PluginOptions } from "@opencode-ai/plugin";
-import { endAll, Project } from "../project.ts";
+import { Project } from "../project.ts";
 import { Calls } from "./calls.ts";
 import type { HostEvent } from "./host.ts";
 import { Requests } from "./requests.ts";
@@ -34,9 +34,6 @@ export async function server(input: PluginInput, options?: PluginOptions): Promi
       calls.hear(event as HostEvent);
       requests.hear(event as HostEvent);
     },
-    dispose: async () => {
-      endAll([...project.link.works.values()]);
-      project.link.rest();
-    },
+    dispose: async () => project.abandon(),
   };
 }

@@ -6,7 +6,7 @@ import { measure } from "../measure.ts";
 import type { Project } from "../project.ts";
 import { ModelRequest } from "../request.ts";
 import type { TextSize } from "../sidecar/wire.ts";
-import { HEADER, watchers } from "./fetch.ts";
+import { HEADER, watch, watchers } from "./fetch.ts";
 import type { HostEvent } from "./host.ts";
 
 type Hook<Name extends keyof Hooks> = Parameters<Extract<Hooks[Name], (...args: never) => unknown>>;
@@ -61,8 +61,8 @@ export class Requests {
   /** The model is answering. If `fetch` did not see it asked, nothing will see the answer end. */
   answered(session: string): void {
     for (const request of this.#project.session(session).requests) {
-      const { fact, id, state } = request.work;
-      if (request.purpose === "title" || state !== "running" || !watchers().delete(id)) continue;
+      const { fact, state } = request.work;
+      if (request.purpose === "title" || state !== "running" || request.transport) continue;
       void request.finish();
       if (fact.kind !== "request" || this.#unwatchable.has(fact.provider)) continue;
       this.#unwatchable.add(fact.provider);
@@ -118,14 +118,15 @@ export class Requests {
     });
     if (!request) return;
     headers[HEADER] = request.work.id;
-    watchers().set(request.work.id, async (send, body) => {
-      if (purpose === "primary" && !this.#toolsOfAgent.has(agent)) this.#learnTools(agent, body);
-      try {
-        return request.watch(await send());
-      } catch (error) {
-        void request.finish();
-        throw error;
-      }
+    this.#follow(request, purpose === "primary" ? agent : undefined);
+  }
+
+  /** A method of its own, so that the watcher does not keep the draft's messages alive. */
+  #follow(first: ModelRequest, agent: string | undefined): void {
+    watch(first.work.id, async (send, body) => {
+      if (agent && !this.#toolsOfAgent.has(agent)) this.#learnTools(agent, body);
+      const request = first.transport ? await first.again() : first;
+      return request ? request.send(send) : send();
     });
   }
 

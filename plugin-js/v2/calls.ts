@@ -18,8 +18,7 @@ export function isWrapped({ fact }: Work): boolean {
 }
 
 export async function limitCalls(ctx: Context, project: Project): Promise<Listener> {
-  const shells = new Shells(project);
-  const prompts = new Map<string, Work[]>();
+  const shells = Shells.of(project);
 
   const outerOf = (call: { sessionID: string; messageID: string; id: string }) =>
     project.calls(call.sessionID, call.messageID, call.id).find((work) => !isWrapped(work));
@@ -124,15 +123,11 @@ export async function limitCalls(ctx: Context, project: Project): Promise<Listen
         break;
       case "permission.asked": {
         const { id, sessionID, source } = event.data;
-        const works = source ? project.calls(sessionID, source.messageID, source.id) : [];
-        if (works.length > 0) prompts.set(id, works);
-        for (const work of works) work.update({ prompting: true });
+        if (source) project.prompting(id, project.calls(sessionID, source.messageID, source.id));
         break;
       }
       case "permission.replied":
-        for (const work of prompts.get(event.data.requestID) ?? [])
-          work.update({ prompting: false });
-        prompts.delete(event.data.requestID);
+        project.promptAnswered(event.data.requestID);
     }
   };
 }

@@ -40,12 +40,7 @@ async function adapt(ctx: Context): Promise<() => void> {
     void events.emit("waiting", { project: directory, lines }).catch(() => {});
 
   const unloaded = new AbortController();
-  void listen(
-    ctx.event.subscribe({ signal: unloaded.signal }),
-    listeners,
-    project,
-    unloaded.signal,
-  );
+  void listen(ctx, listeners, project, unloaded.signal);
   project.link.configure(ctx.options ?? {});
   project.adapters++;
 
@@ -53,25 +48,34 @@ async function adapt(ctx: Context): Promise<() => void> {
     project.adapters--;
     setTimeout(() => {
       unloaded.abort();
-      if (project.adapters > 0) return;
-      // No event will come to end these. A wrapped call ends by itself, and keeps its limits.
-      endAll([...project.link.works.values()].filter((work) => !isWrapped(work)));
-      project.link.rest();
+      // A wrapped call ends by itself, and keeps its limits until then.
+      if (project.adapters === 0) project.abandon(isWrapped);
     }, RELOAD_MS).unref();
   };
 }
 
 async function listen(
-  events: AsyncIterable<HostEvent>,
+  ctx: Context,
   listeners: Listener[],
   project: Project,
-  unloaded: AbortSignal,
+  signal: AbortSignal,
 ): Promise<void> {
+  const warn = (cause: unknown) => {
+    const message = `an event was missed, so a permit may be held too long (${cause})`;
+    if (!signal.aborted) project.tell({ message, warning: true });
+  };
   try {
-    for await (const event of events) for (const listener of listeners) listener(event);
+    for await (const event of ctx.event.subscribe({ signal })) {
+      for (const listener of listeners) {
+        try {
+          listener(event);
+        } catch (error) {
+          warn(error);
+        }
+      }
+    }
   } catch (error) {
-    const message = `opencode's events stopped, so permits may leak; restart it (${error})`;
-    if (!unloaded.aborted) project.tell({ message, warning: true });
+    warn(error);
   }
 }
 

@@ -3,6 +3,7 @@
 // The system prompt is set in `context`, so the host writes it for any protocol just as it did
 // for the parent. That hook drops tools which the agent lacks, so those are put in the body.
 
+import zlib from "node:zlib";
 import type { SessionContext } from "@opencode/plugin/promise/session";
 import { baseOf, prefixHash } from "../base.ts";
 import type { Prefix, Project } from "../project.ts";
@@ -11,23 +12,33 @@ import type { Prepare } from "./requests.ts";
 
 // OpenAI chat, OpenAI Responses and Anthropic all keep their tools in the body's `tools`.
 const KNOWN_PROTOCOL = /\/(chat\/completions|responses|messages)$/;
+// v2 compresses bodies for some providers, before any hook sees them.
+const DECODERS: Record<string, (body: Buffer) => Buffer> = {
+  gzip: zlib.gunzipSync,
+  zstd: zlib.zstdDecompressSync,
+};
 
 export async function shareBase(ctx: Context, project: Project): Promise<Prepare> {
+  const prefixOf = ({ sessionID, kind }: { sessionID: string; kind: string }) =>
+    kind !== "title" && project.link.plan.alignTools
+      ? project.session(sessionID).prefix
+      : undefined;
+
   await ctx.session.hook("http.request", async (exchange) => {
-    const { request, sessionID, kind } = exchange;
-    const { prefix } = project.session(sessionID);
-    if (!prefix || kind === "title" || !project.link.plan.alignTools) return;
-    if (!KNOWN_PROTOCOL.test(new URL(request.url).pathname)) return;
-    const body = (await request.clone().json()) as { tools?: unknown };
-    if (!body.tools) return;
-    if (!prefix.borrowed) {
-      prefix.tools = body.tools;
-      return;
-    }
+    const { request } = exchange;
+    const prefix = prefixOf(exchange);
+    if (!prefix || !KNOWN_PROTOCOL.test(new URL(request.url).pathname)) return;
+    const encoding = request.headers.get("content-encoding");
+    const bytes = Buffer.from(await request.clone().arrayBuffer());
+    const body = align(prefix, String(encoding ? DECODERS[encoding]?.(bytes) : bytes));
+    if (!body) return;
     const headers = new Headers(request.headers);
-    headers.delete("content-length");
-    const aligned = JSON.stringify({ ...body, tools: prefix.tools });
-    exchange.request = new Request(request, { headers, body: aligned });
+    for (const stale of ["content-length", "content-encoding"]) headers.delete(stale);
+    exchange.request = new Request(request, { headers, body });
+  });
+  await ctx.session.hook("experimental.ws.send", (sending) => {
+    const prefix = prefixOf(sending);
+    if (prefix) sending.frame = align(prefix, sending.frame) ?? sending.frame;
   });
 
   return async (draft) => {
@@ -72,6 +83,15 @@ export async function shareBase(ctx: Context, project: Project): Promise<Prepare
       tools: prefix.tools,
     };
   };
+}
+
+/** Notes a session's own tools. For one that borrows, returns the body with its parent's. */
+function align(prefix: Prefix, text: string): string | undefined {
+  const body = text.startsWith("{") ? JSON.parse(text) : {};
+  if (!body.tools) return undefined;
+  if (prefix.borrowed) return JSON.stringify({ ...body, tools: prefix.tools });
+  prefix.tools = body.tools;
+  return undefined;
 }
 
 /** A child that has a tool which its parent lacks would lose it. */

@@ -25,7 +25,6 @@ export async function limitRequests(
     string,
     { draft: SessionRequest & { tools?: unknown }; shared?: Shared }
   >();
-  const overSockets = new WeakSet<ModelRequest>();
 
   for (const [hook, kind] of Object.entries(DRAFT_HOOKS)) {
     await ctx.session.hook(hook as keyof typeof DRAFT_HOOKS, async (draft) => {
@@ -50,35 +49,55 @@ export async function limitRequests(
     }));
   });
 
-  const sent = (sessionID: string, kind: string) =>
+  const latest = (sessionID: string, ...kinds: string[]) =>
     project
       .session(sessionID)
-      .requests.find((r) => r.purpose === kind && !r.answered && r.work.state !== "waiting");
+      .requests.findLast(
+        ({ purpose, work }) => kinds.includes(purpose) && work.state !== "waiting",
+      );
+  const unanswered = (sessionID: string, kind: string) =>
+    project
+      .session(sessionID)
+      .requests.findLast((r) => r.purpose === kind && !r.answered && r.work.state !== "waiting");
 
+  await ctx.session.hook("http.request", async ({ sessionID, kind }) => {
+    let request = unanswered(sessionID, kind) ?? latest(sessionID, kind);
+    // A compaction is retried without `model.request`.
+    if (kind === "compaction" && request?.work.state === "ended") request = await request.again();
+    if (request) request.transport = "http";
+  });
   await ctx.session.hook("http.response", (exchange) => {
-    const request = sent(exchange.sessionID, exchange.kind);
+    const request = unanswered(exchange.sessionID, exchange.kind);
     if (request) exchange.response = request.watch(exchange.response);
   });
-
-  // A WebSocket has no body to watch, so the end of the step's stream stands in for it.
   await ctx.session.hook("experimental.ws.send", ({ sessionID, kind }) => {
-    const request = sent(sessionID, kind);
-    if (request) overSockets.add(request);
+    const request = unanswered(sessionID, kind);
+    if (request) request.transport = "websocket";
+  });
+  await ctx.session.hook("experimental.ws.receive", ({ sessionID, kind }) => {
+    unanswered(sessionID, kind)?.responding();
   });
 
   // The only word of a refused connection.
   await ctx.session.hook("retry", async (retry) => {
-    const { requests } = project.session(retry.sessionID);
-    const failed = requests.findLast((r) => r.purpose === "primary" || r.purpose === "compaction");
+    const failed = latest(retry.sessionID, "primary", "compaction");
     if (await failed?.finish()) retry.decision = { retry: true, delay: 0 };
   });
 
-  return (event) => {
-    if (event.type !== "session.step.streamed") return;
-    if (project.worksOf(event.data.sessionID).length === 0) return;
-    for (const request of project.session(event.data.sessionID).requests) {
-      if (overSockets.has(request) && request.work.touchedAt <= event.created)
-        void request.finish();
-    }
+  // A request with no HTTP response has no body to watch, so these events stand in for its end.
+  return ({ type, data, ...event }) => {
+    if (!("sessionID" in data) || !("created" in event)) return;
+    const finish = (purpose: string, applies = (_: ModelRequest) => true) => {
+      for (const request of project.known(String(data.sessionID))?.requests ?? []) {
+        const over = !request.answered && request.work.touchedAt <= event.created;
+        if (over && request.purpose === purpose && applies(request)) void request.finish();
+      }
+    };
+    if (type === "session.step.streamed") finish("primary");
+    // Another plugin may have supplied the summary, so that nothing was sent at all.
+    if (type === "session.compaction.ended" || type === "session.compaction.failed")
+      finish("compaction");
+    // A provider with a transport of its own may stream on while its tools, and children, run.
+    if (type === "session.tool.called") finish("primary", ({ transport }) => !transport);
   };
 }

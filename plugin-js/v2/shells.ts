@@ -6,11 +6,19 @@ import type { Work } from "../sidecar/work.ts";
 const EXITS_KEPT = 1000;
 
 export class Shells {
+  static readonly #byProject = new WeakMap<Project, Shells>();
   readonly #project: Project;
   readonly #unstarted = new Set<Work>();
   readonly #exited = new Set<string>();
 
-  constructor(project: Project) {
+  /** An edit to the options loads the adapter again, while calls from before it are queued. */
+  static of(project: Project): Shells {
+    const shells = Shells.#byProject.get(project) ?? new Shells(project);
+    Shells.#byProject.set(project, shells);
+    return shells;
+  }
+
+  private constructor(project: Project) {
     this.#project = project;
   }
 

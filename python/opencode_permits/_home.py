@@ -6,6 +6,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from ._errors import PermitsError
+
 
 class Endpoint(NamedTuple):
     url: str
@@ -54,3 +56,10 @@ def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def unusable(error: OSError) -> PermitsError:
+    return PermitsError(
+        f"cannot use the state folder {home()} ({error.strerror}); make it writable, or set"
+        " OPENCODE_PERMITS_HOME to a folder that is"
+    )

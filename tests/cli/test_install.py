@@ -52,6 +52,15 @@ def test_setup_edits_through_a_link_and_keeps_the_mode_and_the_rest(sidecar):
     )
 
 
+def test_setup_for_a_project_does_not_lift_the_global_limits(sidecar, config):
+    options = {"tool": {"concurrency": 2}}
+    config.parent.mkdir(parents=True)
+    config.write_text(json.dumps({"plugin": [["opencode-permits", options]]}))
+    sidecar.cli("setup", "--project")
+    checked = json.loads(sidecar.cli("check", "--json").stdout)
+    assert (checked["file"], checked["options"]) == (str(sidecar.folder / "opencode.json"), options)
+
+
 @pytest.mark.parametrize("command", ["setup", "check"])
 def test_a_broken_config_is_named_and_left_untouched(sidecar, config, command):
     config.parent.mkdir(parents=True)
@@ -103,6 +112,9 @@ def test_precache_shows_the_block_as_text(sidecar):
     assert "plan \\x1b[2J" in shown.stdout
     assert f"version {exact['version']}, {len(exact['text'].encode())} bytes" in shown.stderr
     assert "missing.md: it does not exist" in shown.stderr
+    (project / "notes.md").write_text("a → b")
+    narrow = sidecar.cli("precache", cwd=project, env={"PYTHONIOENCODING": "cp1252"})
+    assert "a \\u2192 b" in narrow.stdout
 
 
 def test_version_and_completion(sidecar):

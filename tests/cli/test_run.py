@@ -98,6 +98,34 @@ def test_a_flag_then_the_environment_then_the_config_then_memory(sidecar):
     assert limit_named(sidecar, "--pool", "b", env={VARIABLE: "5"}) == 9
 
 
+def test_a_config_that_does_not_list_the_plugin_need_not_be_readable(sidecar):
+    (sidecar.folder / "opencode.json").write_text('{"timeout": {env:T}}')
+    assert limit_named(sidecar, "--pool", "b") == 1
+
+
+def test_the_timeout_holds_when_the_sidecar_stalls(running):
+    running.process.suspend()
+    assert running.cli("run", "--limit", 1, "--timeout", 0, "true", check=False).returncode == 75
+
+
+def test_a_lease_that_is_revoked_before_its_grant_is_read_starts_nothing(running, probe):
+    holder = running.connect()
+    holder.hold("x", "builds")
+    wrapper = running.spawn("run", "--pool", "builds", "--", *probe.argv("never"))
+    key = running.await_counts(1, 1)["waiting"][0]["key"]
+    wrapper.send_signal(signal.SIGSTOP)
+    holder.call("lease.release", id="x")
+    holder.call("lease.revoke", key=key)
+    wrapper.send_signal(signal.SIGCONT)
+    assert (wrapper.wait(20), probe.started) == (125, [])
+
+
+def test_a_batch_file_gets_no_argument_that_cmd_would_act_on(sidecar):
+    (sidecar.folder / "opencode.cmd").touch(0o755)
+    done = sidecar.cli("run", "--", "./opencode.cmd", 'say "hi" & exit', check=False)
+    assert (done.returncode, "cmd.exe" in done.stderr) == (125, True)
+
+
 def test_a_bad_value_names_its_source(sidecar):
     def complaint(*flags, env=()):
         return sidecar.cli("run", *flags, "--", "true", env=env, check=False).stderr

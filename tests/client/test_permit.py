@@ -97,7 +97,7 @@ def test_a_timeout_names_the_holder():
 
 
 def test_bad_arguments_are_errors_and_not_waits():
-    for bad in ({"limit": -1}, {"weight": 0}, {"ttl": 0}):
+    for bad in ({"limit": -1}, {"weight": 0}, {"ttl": 0}, {"timeout": float("nan")}):
         with pytest.raises(permits.PermitsError, match=next(iter(bad))):
             permits.pool("p", **bad).__enter__()
 

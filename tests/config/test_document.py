@@ -37,17 +37,17 @@ def is_subsequence(short, long):
 @pytest.mark.parametrize("text", SAVED)
 def test_listing_the_plugin_keeps_everything_else_and_can_be_repeated(text, newline, bom):
     before = parse(bom + text.replace("\n", newline))
-    after = parse(before.with_plugin(FOLDER, "plugins"))
+    after = parse(before.with_plugin(FOLDER, "plugins", {}))
     assert after.data == before.data | {"plugins": [*before.data.get("plugins", []), ENTRY]}
     assert is_subsequence("".join(before.text.split()), after.text)
     assert after.text.startswith(bom)
     if "\r\n" in before.text:
         assert "\n" not in after.text.replace("\r\n", "")
-    assert after.with_plugin(FOLDER, "plugins") == after.text
+    assert after.with_plugin(FOLDER, "plugins", {}) == after.text
 
 
 def test_a_comment_stays_beside_its_entry():
-    assert parse(SAVED[5]).with_plugin(FOLDER, "plugins") == (
+    assert parse(SAVED[5]).with_plugin(FOLDER, "plugins", {}) == (
         '{\n  "plugins": [\n    "other", // keep me\n'
         f"    {json.dumps(ENTRY, ensure_ascii=False)}\n  ] /* , */\n}}"
     )
@@ -57,7 +57,7 @@ def test_the_entry_of_an_install_that_moved_is_mended_and_keeps_its_options():
     old = (
         '{"plugin": [["C:\\\\old\\\\opencode-permits\\\\plugin", {"tool": {"concurrency": 3.0}}]]}'
     )
-    mended = parse(parse(old).with_plugin(FOLDER, "plugins"))
+    mended = parse(parse(old).with_plugin(FOLDER, "plugins", {}))
     assert mended.data == {"plugin": [[str(FOLDER), {"tool": {"concurrency": 3}}]]}
     assert mended.options().tool.concurrency == 3
 

@@ -39,7 +39,8 @@ def pool(**fields):
         (pool(tools="x"), 'pools.b.tools is "x": use a list'),
         (
             pool(tools=["task"]),
-            'pools.b.tools.0 is "task": this tool only contains other calls and takes no pool; use "subagent"',
+            'pools.b.tools.0 is "task": this tool only contains other calls and takes no pool;'
+            ' use "subagent"',
         ),
         (pool(tools=["execute"]), "use the tools it calls"),
         (pool(tools=["cargo *"]), 'use "commands"'),

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.harness.hosts import V1, V2, provider
+from tests.harness.hosts import V1, V2, plugin, provider
 from tests.harness.wait import until
 
 ONE = {"tool": {"concurrency": 1}, "lease": {"ttlMs": 600_000}}
@@ -25,16 +25,6 @@ def then_next(model, probe, sidecar):
         return prompt
 
     return take_turn
-
-
-def plugin(tmp_path, line, source):
-    """Config that lists another plugin after ours."""
-    folder = tmp_path / "other"
-    folder.mkdir()
-    (folder / "package.json").write_text('{"type": "module", "exports": "./index.js"}')
-    (folder / "index.js").write_text(f"export default {{ id: 'other', {source} }}")
-    key, entry = line.entry(str(folder), {})
-    return {key: [entry]}
 
 
 def test_failed_denied_unknown_and_malformed_calls(line, start, then_next, model):
@@ -123,7 +113,8 @@ def test_a_later_plugins_tool_is_limited_from_the_first_turn(start, model, sidec
             return {{ content: "ok" }}
         }}
         const tool = {{ name: "late", description: "", input: {{ type: "object" }}, execute }}
-        await ctx.tool.transform((tools) => tools.add({{ ...tool, options: {{ codemode: false }} }}))
+        const options = {{ codemode: false }}
+        await ctx.tool.transform((tools) => tools.add({{ ...tool, options }}))
     }}"""
     turn = start(V2, ONE, **plugin(tmp_path, V2, source)).begin(model.script([("late", {})] * 3))
     sidecar.await_counts(leases=1, waiting=2)

@@ -10,8 +10,9 @@ from collections import Counter
 
 import pytest
 
-from tests.harness.hosts import V1, V2, free_port, provider
+from tests.harness.hosts import V1, V2, free_port, plugin, provider
 from tests.harness.kv_cache import OVERFLOW, count_tokens, six_growing_subagents
+from tests.harness.over_websocket import over_websocket
 from tests.harness.wait import until
 
 ONE = {"models": {"fake": {"concurrency": 1}}, "lease": {"ttlMs": 600_000}}
@@ -135,14 +136,13 @@ def test_refused_connections_hold_nothing(line, start, model, sidecar):
     sidecar.await_empty()
 
 
-def test_a_title_that_is_never_answered_does_not_hold_up_the_turn(line, start, model, sidecar):
-    done = threading.Event()
-    model.serve = lambda e: done.wait(60) if e.is_title else model.follow_script(e)
+def test_a_title_that_is_dropped_does_not_hold_up_the_turn(line, start, model, sidecar):
+    model.serve = lambda exchange: exchange.is_title or model.follow_script(exchange)
     host = start(line, ONE)
     prompt = model.script([line.shell("true")])
     host.turn(prompt, host.new_session(title=None))
     assert len(model.of(prompt)) == 2
-    done.set()
+    assert any(exchange.is_title for exchange in model.exchanges)
 
 
 def test_compaction_takes_a_permit(line, start, model, sidecar):
@@ -157,9 +157,49 @@ def test_compaction_takes_a_permit(line, start, model, sidecar):
     sidecar.await_empty()
 
 
+def test_each_retry_of_a_compaction_takes_a_permit(start, model, sidecar):
+    host, counted = start(V2, ONE), []
+    session = host.turn(model.script([V2.shell("true")]))
+
+    def fail_once(exchange):
+        counted.append(len(sidecar.listing()["leases"]))
+        exchange.refuse(500, OVERFLOW) if len(counted) == 1 else exchange.answer("summary")
+
+    model.serve = fail_once
+    host.compact(session)
+    until(lambda: len(counted) > 1)
+    assert set(counted) == {1}
+    sidecar.await_empty()
+
+
+def test_a_compaction_that_another_plugin_answers_holds_nothing(start, model, sidecar, tmp_path):
+    source = """async setup(ctx) {
+        await ctx.session.hook("compaction", (draft) => { draft.result = { summary: "SUPPLIED" } })
+    }"""
+    host = start(V2, ONE, **plugin(tmp_path, V2, source))
+    session = host.turn(model.script([V2.shell("true")]))
+    host.compact(session).result()
+    host.turn(model.script(), session)
+    assert "SUPPLIED" in model.exchanges[-1].raw
+    sidecar.await_empty()
+
+
+def test_requests_over_a_websocket_are_limited_and_aligned(start, model, sidecar):
+    model.serve = lambda exchange: time.sleep(0.2) or model.follow_script(exchange)
+    children = [model.script() for _ in range(3)]
+    prompt = model.script([V2.subagent(child, "explore") for child in children])
+    with over_websocket(model) as url:
+        fake = provider(url, "@ai-sdk/openai", transport="websocket")
+        start(V2, ONE | {"precache": {}}, provider={"fake": fake}).turn(prompt)
+    assert (len(model.exchanges), model.peak()) == (5, 1)
+    assert {json.dumps(model.of(each)[0].body["tools"]) for each in children} == {
+        json.dumps(model.of(prompt)[0].body["tools"])
+    }
+    sidecar.await_empty()
+
+
 def test_queue_time_trips_no_timeout_and_other_providers_are_untouched(line, start, model, sidecar):
-    slow = provider(model.url)
-    slow["options"] |= {"timeout": 1500, "headerTimeout": 1500}
+    slow = provider(model.url, timeout=1500, headerTimeout=1500)
     providers = {"fake": slow, "free": provider(model.url)}
     go, second = threading.Event(), model.script()
     first = model.script(lambda exchange: go.wait(60) and exchange.answer("done"))

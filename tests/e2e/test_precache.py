@@ -45,6 +45,13 @@ def test_children_repeat_their_parents_prefix(with_notes, model, protocol):
     assert "You can use only these tools" in explore.raw
 
 
+def test_a_compressed_body_is_aligned_too(with_notes, model):
+    fake = provider(model.url, "@ai-sdk/openai", encoding="zstd")
+    parent, child = family(with_notes(V2, provider={"fake": fake}), model, "explore")
+    assert parent.headers["Content-Encoding"] == "zstd"
+    assert shared_share(parent, child) >= 0.9
+
+
 def test_control_without_precache_they_do_not(with_notes, model):
     parent, *children = family(with_notes(V2, {}), model, "general", "explore")
     assert max(shared_share(parent, child) for child in children) < 0.5

@@ -60,6 +60,30 @@ def test_an_agent_builds_under_the_permit_that_it_was_started_with(
     assert (len(probe.ended), probe.peak()) == (3, 1), output
 
 
+def test_such_an_agent_is_not_stuck_behind_those_who_wait_for_it(prepare, model, probe, sidecar):
+    """The other subagent has the only slot, and a seat in `shells`, and waits for `builds`."""
+    pools = {
+        "builds": {"concurrency": 1, "commands": ["*"]},
+        "shells": {"concurrency": 1, "tools": ["shell"]},
+    }
+    options = {"subagent": {"concurrency": 1}, "pools": pools}
+    go = threading.Event()
+
+    def child(name):
+        return [V2.subagent(model.script([V2.shell(probe.command(name))]))]
+
+    prompt = model.script(lambda exchange: go.wait(60) and exchange.answer(child("wrapped")))
+    run = prepare(V2, options, env={}).run(prompt, sidecar.command, "run", "--pool", "builds", "--")
+    until(lambda: model.of(prompt), 60)
+    other = prepare(V2, options).start().begin(model.script(child("other")))
+    sidecar.await_counts(waiting=1)
+    go.set()
+    run.communicate(timeout=60)
+    other.result()
+    assert (probe.ended, probe.peak()) == (["wrapped", "other"], 1)
+    sidecar.await_empty()
+
+
 def test_the_documented_service(prepare, model, sidecar):
     host = prepare(V2, {"turn": {"concurrency": 1}}, env={})
     go = threading.Event()

@@ -1,4 +1,4 @@
-"""Fetches opencode from npm into .cache/. `python -m tests.harness.binaries` does it ahead of time."""
+"""Fetches opencode from npm into .cache/. Run as a module, it does so ahead of time."""
 
 import os
 import platform

@@ -33,9 +33,19 @@ def free_port():
         return server.getsockname()[1]
 
 
-def provider(url, npm="@ai-sdk/openai-compatible", context=200_000, output=512):
+def provider(url, npm="@ai-sdk/openai-compatible", context=200_000, output=512, **options):
     models = {name: {"limit": {"context": context, "output": output}} for name in ("m", "other")}
-    return {"npm": npm, "options": {"baseURL": url, "apiKey": "x"}, "models": models}
+    return {"npm": npm, "options": {"baseURL": url, "apiKey": "x", **options}, "models": models}
+
+
+def plugin(tmp_path, line, source):
+    """Config that lists another plugin after ours. `source` is the body of its export."""
+    folder = tmp_path / "other"
+    folder.mkdir()
+    (folder / "package.json").write_text('{"type": "module", "exports": "./index.js"}')
+    (folder / "index.js").write_text(f"export default {{ id: 'other', {source} }}")
+    key, entry = line.entry(str(folder), {})
+    return {key: [entry]}
 
 
 class Server:

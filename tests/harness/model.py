@@ -6,6 +6,8 @@ import time
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import zstandard
+
 from .probe import peak
 from .protocols import MARK, exchange_for
 
@@ -21,8 +23,10 @@ class ScriptedModel:
 
         class Handler(BaseHTTPRequestHandler):
             def do_POST(self):
-                raw = self.rfile.read(int(self.headers["Content-Length"])).decode()
-                exchange = exchange_for(self.path)(self, raw)
+                raw = self.rfile.read(int(self.headers["Content-Length"]))
+                if self.headers["Content-Encoding"] == "zstd":
+                    raw = zstandard.decompress(raw, max_output_size=2**24)
+                exchange = exchange_for(self.path)(self, raw.decode())
                 model.exchanges.append(exchange)
                 with suppress(ConnectionError):
                     model.serve(exchange)

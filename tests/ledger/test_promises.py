@@ -88,10 +88,13 @@ class Promises(RuleBasedStateMachine):
             self.live[entry].deadline = self.now + self.live[entry].ttl
 
     @precondition(lambda self: self.live)
-    @rule(index=st.integers(0, 99), claims=CLAIMS)
-    def amend(self, index, claims):
-        self.ledger.amend(self.pick(index), claims)
-        self.live[self.pick(index)].claims = claims
+    @rule(index=st.integers(0, 99), claims=CLAIMS, ticket=st.none() | st.integers(0, 30))
+    def amend(self, index, claims, ticket):
+        entry = self.pick(index)
+        self.ledger.amend(entry, claims, ticket)
+        self.live[entry].claims = claims
+        if ticket is not None:
+            self.live[entry].place = ticket, entry.serial
 
     @rule(pool=POOLS, limit=st.none() | st.integers(0, 4))
     def override(self, pool, limit):

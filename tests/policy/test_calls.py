@@ -22,6 +22,9 @@ from opencode_permits._policy.turns import turn_limit
         "~/.cargo/bin/cargo test",
         "time timeout 60s env A=1 cargo test",
         "bash -lc 'cd app; cargo test'",
+        "timeout -s KILL 60 sudo -u bob cargo test",
+        "bash -euo pipefail -c 'cargo test'",
+        "cargo.exe build",
         "cargo test 'never closed",
         "( " * 5000 + "cargo test" + " )" * 5000,
     ],
@@ -42,6 +45,7 @@ def test_a_line_that_runs_the_command_matches(line):
         "git commit -m cargo test",
         "echo 'never closed; cargo test",
         "env -i",
+        "time echo cargo test",
         "",
     ],
 )
@@ -64,9 +68,9 @@ def pools_of(**call):
 
 
 def test_a_call_takes_every_pool_it_matches_in_that_pools_scope():
-    assert pools_of(tool="playwright_click") == ["all", "browser:project:/app"]
-    assert pools_of(tool="shell", command="make") == ["all", "builds:root"]
-    assert pools_of(tool="shell", command="make", shell="sh_1") == ["builds:root"]
+    assert pools_of(tool="playwright_click") == ["all", "pool:browser:project:/app"]
+    assert pools_of(tool="shell", command="make") == ["all", "pool:builds:root"]
+    assert pools_of(tool="shell", command="make", shell="sh_1") == ["pool:builds:root"]
 
 
 @pytest.mark.parametrize("tool", ["subagent", "task", "execute"])

@@ -51,6 +51,21 @@ async def test_a_call_behind_a_waiter_that_is_behind_its_shell_fails_too():
     assert "sh_1" in str(read.exception())
 
 
+@pytest.mark.parametrize("name", ["step", "subagent"])
+@on_a_loop
+async def test_a_users_pool_cannot_be_taken_for_a_built_in_one(name):
+    one = {"concurrency": 1, "scope": "session"}
+    shim = FakeShim(
+        {"tool": {"concurrency": 1}, "subagent": one, "pools": {name: one | {"tools": ["*"]}}}
+    )
+    lineage = ["root", "child"] if name == "subagent" else ["root"]
+    if name == "subagent":
+        await shim.begin(lineage, "subagent")
+    call = shim.begin(lineage, "call", tool="read")
+    await settle()
+    assert call.done()
+
+
 @on_a_loop
 async def test_a_wait_of_two_seconds_is_told_once_for_each_burst():
     shim = FakeShim({"tool": {"concurrency": 1}})

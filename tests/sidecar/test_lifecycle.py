@@ -29,6 +29,12 @@ def test_it_mends_its_endpoint_file(running):
     until(lambda: running.endpoint == endpoint)
 
 
+def test_a_lock_that_cannot_be_opened_is_named_by_every_command(sidecar):
+    (sidecar.home / "sidecar.lock").mkdir(parents=True)
+    for command in ("serve", "status", "stop"):
+        assert "cannot use the state folder" in sidecar.cli(command, check=False).stderr
+
+
 def test_a_second_serve_says_that_one_is_running(running):
     assert "a sidecar is running" in running.cli("serve", check=False).stderr
 

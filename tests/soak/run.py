@@ -27,7 +27,8 @@ def soak(sidecar, acquisitions, kills, seed=1, fault=None, stuck_ms=60_000):
             if seen.pop("done", False):
                 break
         try:
-            leaked = not sidecar.await_counts(0, 0, timeout=5)["pools"] == []
+            sidecar.await_counts(0, 0, timeout=5)
+            leaked = False
         except AssertionError:
             leaked = True
         clients.kill()

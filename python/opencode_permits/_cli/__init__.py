@@ -3,6 +3,8 @@
 Each command imports what it needs when it runs: `serve` must start fast, and `run` stay small.
 """
 
+import sys
+from io import TextIOWrapper
 from typing import Any
 
 import click
@@ -15,6 +17,9 @@ from . import doctor, install, precache, run, sidecar, steer
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, TextIOWrapper):  # a pipe on Windows cannot take every character
+                stream.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except PermitsError as error:

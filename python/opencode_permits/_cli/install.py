@@ -55,13 +55,22 @@ def setup(project: bool, host: str | None) -> None:
             ' Move it to "plugin": [[PATH, OPTIONS]], which v1 and v2 both read.'
         )
     v2 = host == "v2" or (host is None and "plugins" in document.data)
-    text = document.with_plugin(plugin_folder(), "plugins" if v2 else "plugin")
+    # A project's entry replaces the global one, so an empty one would lift every limit.
+    inherited = (
+        next(filter(None, (d.listing() for d in reversed(documents_here()))), None)
+        if project
+        else None
+    )
+    options = inherited.options if inherited else {}
+    text = document.with_plugin(plugin_folder(), "plugins" if v2 else "plugin", options)
     if text == document.text:
         say(f"The plugin is already listed in {document.name}")
         return
     _save(Path(document.name), text)
     say(f"Listed the plugin in {document.name}")
-    if not listing:
+    if not listing and options:
+        say("It starts as a copy of the options that applied here, and replaces them from now on.")
+    elif not listing:
         say('Nothing waits until you set a limit in its {}, such as {"tool": {"concurrency": 4}}')
 
 

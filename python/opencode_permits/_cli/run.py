@@ -18,6 +18,8 @@ FAILED = 125
 CANNOT_EXECUTE = 126
 NOT_FOUND = 127
 
+_CMD_SYNTAX = frozenset('"%&|<>^!\r\n')
+
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--pool", metavar="NAME", help="Take this named pool instead of a turn.")
@@ -60,6 +62,11 @@ def run(
     program = shutil.which(command[0])
     if program is None and not Path(command[0]).is_file():
         _fail(f"{command[0]}: command not found", NOT_FOUND)
+    # Windows hands a batch file's arguments to cmd.exe, which has no quoting that is safe.
+    if Path(program or "").suffix.lower() in (".cmd", ".bat") and _CMD_SYNTAX & set(
+        "".join(command[1:])
+    ):
+        _fail(f"cmd.exe would act on these arguments; run the .exe that {program} starts", FAILED)
     try:
         prompt = _read(prompt_file) if prompt_file else prompt
         status = _run(pool, limit, timeout, prompt, program or command[0], command)

@@ -8,7 +8,7 @@ from contextlib import suppress
 import click
 
 from .._errors import PermitsError, RpcError
-from .._home import home, lock_file, read_endpoint
+from .._home import home, lock_file, read_endpoint, unusable
 from .output import print_json, say
 
 
@@ -40,10 +40,7 @@ def serve(background: bool, idle_seconds: float) -> None:
         if not background:
             raise PermitsError("a sidecar is running; `opencode-permits stop` ends it") from None
     except OSError as error:
-        raise PermitsError(
-            f"cannot use the state folder {home()} ({error.strerror}); make it writable, or set"
-            " OPENCODE_PERMITS_HOME to a folder that is"
-        ) from None
+        raise unusable(error) from None
 
 
 @click.command()

@@ -11,7 +11,7 @@ from websockets.exceptions import ConnectionClosed, WebSocketException
 from websockets.sync.client import ClientConnection, connect
 
 from .._errors import Code, RpcError, SidecarUnavailableError
-from .._home import lock_file, log_file, read_endpoint
+from .._home import lock_file, log_file, read_endpoint, unusable
 
 PATIENCE = 10.0
 _HANDSHAKE = 3.0
@@ -64,13 +64,15 @@ def is_running() -> bool:
     """By the lock, which the system frees when a sidecar dies. Its pid may have been reused."""
     from filelock import FileLock, Timeout  # imports asyncio, which `run` cannot afford
 
-    if not lock_file().exists():
-        return False
     try:
-        with FileLock(lock_file(), blocking=False):
-            return False
+        if lock_file().exists():
+            with FileLock(lock_file(), blocking=False):
+                pass
     except Timeout:
         return True
+    except OSError as error:
+        raise unusable(error) from None
+    return False
 
 
 def request(method: str, params: object, id: object = None) -> str:

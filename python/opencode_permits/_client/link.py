@@ -120,7 +120,8 @@ class Link:
 
     def _hear(self, message: dict[str, Any]) -> None:
         if message.get("method") == "_lease.revoked":
-            self._holds.pop(message["params"]["id"], None)
+            if revoked := self._holds.get(message["params"]["id"]):
+                self._refused(revoked, Code.REVOKED, "the permit was revoked")
             return
         about, _, id = str(message.get("id")).partition(" ")
         hold = self._holds.get(id)

@@ -6,12 +6,16 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import wait
 from typing import Self
 
-from .._errors import PermitsError
+from .._errors import PermitsError, PermitTimeoutError
 from .limits import default_limit
 from .link import Hold, shared_link
 
 LEASE_VARIABLE = "OPENCODE_PERMITS_LEASE"
 TURN_POOL = "turn:machine"
+
+_POLL = 0.2
+# The sidecar enforces a timeout, and can say who was in the way. This lets it start and do so.
+_GRACE = 3.0
 
 
 def turn(
@@ -48,6 +52,9 @@ class Permit:
         ttl: float,
         label: str,
     ) -> None:
+        for what, seconds in (("timeout", timeout or 0), ("ttl", ttl)):
+            if not 0 <= seconds <= 2_000_000:
+                raise PermitsError(f"{what} is {seconds}: use 0 to 2,000,000 seconds")
         self._name = name
         self._limit = limit
         self._timeout = timeout
@@ -84,7 +91,10 @@ class Permit:
             if limit is None:
                 limit, self._why = await asyncio.to_thread(default_limit, self._name)
             self._ask(hold, limit)
-            await asyncio.wrap_future(hold.granted)
+            granted = asyncio.wrap_future(hold.granted)
+            while not (await asyncio.wait([granted], timeout=_POLL))[0]:
+                _check_deadline(hold)
+            granted.result()
         except BaseException:
             self.__exit__()
             raise
@@ -102,7 +112,8 @@ class Permit:
             self._ask(hold, limit)
             told = None
             # In short waits, because Windows delivers Ctrl-C only between them.
-            while not wait([hold.granted], 0.2).done:
+            while not wait([hold.granted], _POLL).done:
+                _check_deadline(hold)
                 if tell:
                     shared_link().ask_place(hold)
                     if hold.place and hold.place != told:
@@ -129,3 +140,8 @@ class Permit:
         """Keep counting this process, even if ours is killed."""
         if self._hold:
             shared_link().started(self._hold, pid)
+
+
+def _check_deadline(hold: Hold) -> None:
+    if hold.deadline is not None and time.monotonic() > hold.deadline + _GRACE:
+        raise PermitTimeoutError("timed out waiting for the sidecar to answer")

@@ -75,12 +75,13 @@ class Document:
             faults = (f"{self.name}: {fault}" for fault in str(error).splitlines())
             raise PermitsError("\n".join(faults)) from None
 
-    def with_plugin(self, folder: Path, name: ListName) -> str:
+    def with_plugin(self, folder: Path, name: ListName, options: object) -> str:
         """The text with the plugin listed at `folder`. An entry that exists keeps its options."""
         if listing := self.listing():
             moved = listing.package != str(folder)
             return jsonc.replace(self.text, listing.keys, str(folder)) if moved else self.text
-        entry = [str(folder), {}] if name == "plugin" else {"package": str(folder), "options": {}}
+        path = str(folder)
+        entry = [path, options] if name == "plugin" else {"package": path, "options": options}
         if name in self.data:
             return jsonc.append(self.text, (name,), entry)
         return jsonc.append(jsonc.append(self.text, (), [], name), (name,), entry)

@@ -15,7 +15,10 @@ def global_folder() -> Path:
 
 def config_files() -> list[Path]:
     """The files that apply in the working folder. A later one overrides an earlier."""
-    down = [*reversed(Path.cwd().parents), Path.cwd()]
+    try:
+        down = [*reversed(Path.cwd().parents), Path.cwd()]
+    except FileNotFoundError:
+        raise PermitsError("the working folder has been deleted; change to another") from None
     folders = [*down, *(folder / ".opencode" for folder in down)]
     if extra := os.environ.get("OPENCODE_CONFIG_DIR"):
         folders.append(Path(extra).absolute())

@@ -67,12 +67,13 @@ class Ledger:
         if entry.granted is not None and entry.serial in self.entries:
             self._schedule(entry, now + entry.ttl)
 
-    def amend(self, entry: Entry, claims: Claims) -> None:
-        """Change what an entry claims. A lease stays a lease, and a waiter keeps its place."""
-        amended = {claim.pool: claim for claim in claims}
-        if entry.serial in self.entries and amended != entry.claims:
+    def amend(self, entry: Entry, claims: Claims, ticket: float | None = None) -> None:
+        """Change what an entry claims. A lease stays a lease, and a waiter keeps its ticket
+        unless it is given another."""
+        amended = {c.pool: c for c in claims}, entry.ticket if ticket is None else ticket
+        if entry.serial in self.entries and amended != (entry.claims, entry.ticket):
             self._leave(entry)
-            entry.claims = amended
+            entry.claims, entry.ticket = amended
             self._join(entry)
 
     def override(self, name: str, limit: int | None) -> None:

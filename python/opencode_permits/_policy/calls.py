@@ -30,7 +30,7 @@ def pool_claims(site: Site, call: Call) -> Claims:
         # A dev server that kept a pool of "tools": ["shell"] would stop every later command.
         by_tool = not call.shell and any(fnmatchcase(call.tool, glob) for glob in pool.tools)
         if by_tool or _matching_command(pool, call):
-            scoped = f"{name}:{_scope(pool.scope, site, call.root)}"
+            scoped = f"pool:{name}:{_scope(pool.scope, site, call.root)}"
             claims.append(Claim(name if pool.scope == "machine" else scoped, pool.concurrency))
     return tuple(claims)
 

@@ -14,7 +14,7 @@ _PARSER = Parser(Language(tree_sitter_bash.language()))
 _WRAPPERS = frozenset({"time", "env", "nice", "nohup", "timeout", "sudo", "exec"})
 _WRAPPER_ARGUMENT = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?")
 _SHELLS = frozenset({"sh", "bash", "zsh", "dash"})
-_MAX_DEPTH = 8
+_MAX_DEPTH = 4
 
 
 def first_match(line: str, globs: Iterable[str]) -> str | None:
@@ -47,16 +47,17 @@ def _spellings(words: list[str], depth: int) -> Iterator[str]:
     if not words or depth > _MAX_DEPTH:
         return
     yield " ".join(words)
-    program, arguments = words[0].rpartition("/")[2], words[1:]
+    program, arguments = re.sub(r"^.*[/\\]|\.(exe|cmd)$", "", words[0]), words[1:]
     if program != words[0]:
         yield " ".join([program, *arguments])
-    if program in _WRAPPERS:
-        own = next(
-            (i for i, word in enumerate(arguments) if not _WRAPPER_ARGUMENT.fullmatch(word)), 0
-        )
-        yield from _spellings(arguments[own:], depth + 1)
-    elif program in _SHELLS and len(arguments) > 1 and re.fullmatch(r"-\w*c", arguments[0]):
-        yield from simple_commands(arguments[1], depth + 1)
+    for before, (at, word) in zip(words, enumerate(arguments), strict=False):
+        if program in _SHELLS and re.fullmatch(r"-[a-z]*c", before):
+            yield from simple_commands(word, depth + 1)
+            return
+        if program in _WRAPPERS and not _WRAPPER_ARGUMENT.fullmatch(word):
+            yield from _spellings(arguments[at:], depth + 1)
+            if not before.startswith("-"):  # else the word may be that flag's value
+                return
 
 
 def _unquoted(node: Node) -> str:

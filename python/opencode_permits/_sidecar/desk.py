@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from .._errors import Code
-from .._ledger import Claims, Lapse, Ledger, Pool
+from .._ledger import Claims, Entry, Lapse, Ledger, Pool
 from .._text import duration, printable, some
 from .clock import AwakeClock
 from .history import History
@@ -31,7 +31,7 @@ class Desk:
         self.history = History()
         self.permits: dict[int, Permit] = {}
         self._on_busy = on_busy
-        self._lending = Lending()
+        self.lending = Lending()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_due = 0.0
         # So that a key from before a restart cannot name a different lease after it.
@@ -39,7 +39,7 @@ class Desk:
 
     def open(self, work: Work) -> None:
         work.arrived = self.clock.now()
-        self._lending.add(work)
+        self.lending.add(work)
 
     @contextmanager
     def admitting(self, work: Work) -> Iterator[None]:
@@ -58,9 +58,9 @@ class Desk:
         self._on_busy(True)
         wanted = wants()
         entry = self.ledger.acquire(
-            self._lending.resolve(work, wanted),
+            self.lending.resolve(work, wanted),
             now=self.clock.now(),
-            ticket=work.ticket,
+            ticket=self.lending.ticket(work),
             ttl=work.ttl,
             timeout=timeout,
             held=held,
@@ -100,12 +100,12 @@ class Desk:
         if work.ending:
             return
         work.ending = ending
-        pools = [claim.pool for p in work.permits if p.held for claim in p.wanted]
+        pools = [claim.pool for claim in work.held_claims()]
         if reclaimed and pools:
             self.history.reclaimed(work.describe(), pools, reclaimed)
         for permit in list(work.permits):
             self.drop(permit, ending)
-        self._lending.remove(work)
+        self.lending.remove(work)
         wake(work.sleeper)
         work.on_end(work)
 
@@ -118,7 +118,7 @@ class Desk:
         for work in works:
             for permit in work.permits:
                 permit.wanted = permit.wants()
-                self.ledger.amend(permit.entry, self._lending.resolve(work, permit.wanted))
+                self._amend(permit)
             self._refresh_borrowers(work)
 
     def dispatch(self) -> None:
@@ -140,6 +140,18 @@ class Desk:
     def holders(self, pool: Pool) -> list[Work]:
         return [self.permits[entry.serial].work for entry in pool.holders()]
 
+    def blockers(self, waiter: Entry, seen: set[Pool] | None = None) -> set[Work]:
+        """The holders that a waiter is stuck behind, directly or through seated waiters."""
+        seen = set() if seen is None else seen
+        found: set[Work] = set()
+        for pool in self.ledger.blocked_by(waiter):
+            if pool not in seen:
+                seen.add(pool)
+                found.update(self.holders(pool))
+                for seated in pool.waiters(pool.seated):
+                    found |= self.blockers(seated, seen)
+        return found
+
     def explain(self, pool: Pool) -> str:
         """A full pool and who is in it. A model may read this, so it quotes no command."""
         names = []
@@ -160,9 +172,13 @@ class Desk:
         self.drop(permit, Ending(Code.TIMED_OUT, f"timed out after {waited} waiting for {cause}"))
 
     def _refresh_borrowers(self, lender: Work) -> None:
-        for work in self._lending.borrowers(lender):
+        for work in self.lending.borrowers(lender):
             for permit in work.permits:
-                self.ledger.amend(permit.entry, self._lending.resolve(work, permit.wanted))
+                self._amend(permit)
+
+    def _amend(self, permit: Permit) -> None:
+        claims = self.lending.resolve(permit.work, permit.wanted)
+        self.ledger.amend(permit.entry, claims, self.lending.ticket(permit.work))
 
     def _arm(self, now: float) -> None:
         deadline = self.ledger.next_deadline()

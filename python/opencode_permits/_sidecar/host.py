@@ -33,7 +33,7 @@ class Host:
         self._ancestors: list[str] = []
         self._facts: dict[Work, Fact] = {}
         self._subagents = Subagents(peer.desk)
-        self._watch = Watch(peer, self._facts)
+        self._watch = Watch(peer, self._facts, self._subagents)
         self._warned: set[str] = set()
 
     def attach(self, params: Attach) -> Plan:
@@ -130,9 +130,16 @@ class Host:
             self._desk.dispatch()
         if call.tool in CONTAINER_TOOLS:
             return
-        if not call.shell:
-            await self._subagents.start_work(call.session, work)
-        await self._desk.take(work, lambda: calls.pool_claims(self.site, self._latest(work, call)))
+        pools = lambda: calls.pool_claims(self.site, self._latest(work, call))  # noqa: E731
+        while True:
+            if not call.shell:
+                await self._subagents.start_work(call.session, work)
+            permit = await self._desk.take(work, pools)
+            if call.shell or self._subagents.has_slot(call.session):
+                return
+            # It made way while it waited. Keeping the pools now would reverse the order.
+            self._desk.drop(permit)
+            self._desk.dispatch()
 
     async def _admit_request(self, work: Work, request: Request) -> None:
         if request.purpose != "title":

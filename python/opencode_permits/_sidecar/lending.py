@@ -7,6 +7,9 @@ When the ancestor ends, the claim falls back to the next ancestor, or to the rea
 from .._ledger import Claim, Claims
 from .work import Work
 
+# More than any ticket: they are milliseconds since 1970.
+_HEAD_START = 1e13
+
 
 class Lending:
     def __init__(self) -> None:
@@ -33,9 +36,24 @@ class Lending:
     def resolve(self, work: Work, claims: Claims) -> Claims:
         return tuple(self._borrow(work, claim) for claim in claims) if work.ancestors else claims
 
+    def ticket(self, work: Work) -> float:
+        """Ahead of everyone, if an ancestor holds a pool that a call can wait for.
+
+        Such a call keeps its seats in its other pools until the ancestor ends, and the ancestor
+        cannot end while its descendant stands behind those seats.
+        """
+        held = (claim.pool for lender in self._lenders_of(work) for claim in lender.held_claims())
+        urgent = any(not pool.startswith(("step:", "turn:")) for pool in held)
+        return work.ticket - _HEAD_START if urgent else work.ticket
+
     def _borrow(self, work: Work, claim: Claim) -> Claim:
-        for ancestor in reversed(work.ancestors or ()):
-            lender = self._lenders.get(ancestor)
-            if lender and lender.holds(claim.pool):
-                return Claim(f"{claim.pool}:lent:{ancestor[-8:]}", limit=min(claim.limit, 1))
+        for lender in self._lenders_of(work):
+            for held in lender.held_claims():
+                if held.pool == claim.pool:
+                    limit = 1 if held.limit or claim.limit else 0
+                    return Claim(f"{claim.pool}:lent:{str(lender.id)[-8:]}", limit)
         return claim
+
+    def _lenders_of(self, work: Work) -> list[Work]:
+        """The nearest first."""
+        return [self._lenders[id] for id in reversed(work.ancestors or ()) if id in self._lenders]

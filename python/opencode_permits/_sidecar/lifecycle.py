@@ -71,7 +71,8 @@ async def run_sidecar(idle_exit: float | None) -> None:
 
         log.info("stopping", why=stopped.result())
         if read_endpoint() == endpoint:
-            endpoint_file().unlink()
+            with suppress(OSError):  # Windows refuses while a client reads it; stale is harmless
+                endpoint_file().unlink()
         await listener.answer_everyone()
 
 

@@ -49,7 +49,7 @@ def _row(desk: Desk, entry: Entry, now: float) -> EntryRow:
         pools=[
             ClaimRow(name=c.pool, limit=c.limit, weight=c.weight) for c in entry.claims.values()
         ],
-        ticket=entry.ticket,
+        ticket=permit.work.ticket,
         age_ms=round((now - since) * 1000),
         expires_in_ms=None if entry.deadline is None else round((entry.deadline - now) * 1000),
         waiting_for=[pool.name for pool in desk.ledger.blocked_by(entry)],

@@ -10,22 +10,19 @@ from .work import Work
 
 
 class Command:
-    """A process and its descendants. psutil knows a reused pid from the process it once named."""
+    """psutil knows a reused pid from the process that it once named."""
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
-        self._processes: set[psutil.Process] = set()
+        self._process: psutil.Process | None = None
         with suppress(psutil.Error):
-            self._processes.add(psutil.Process(pid))
+            self._process = psutil.Process(pid)
 
     def is_running(self) -> bool:
-        alive: set[psutil.Process] = set()
-        for process in self._processes:
-            with suppress(psutil.Error):
-                if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                    alive.update([process], process.children())
-        self._processes = alive
-        return bool(alive)
+        with suppress(psutil.Error):
+            if self._process and self._process.is_running():
+                return self._process.status() != psutil.STATUS_ZOMBIE
+        return False
 
 
 def adopt(desk: Desk, work: Work, command: Command) -> None:

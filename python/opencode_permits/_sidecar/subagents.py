@@ -4,6 +4,9 @@ A subagent *works* while it has a model request or a call that does something it
 its slot before either, and keeps it in between. It gives the slot up while a foreground child
 runs and it does no work of its own. Calls still queued for the step do not count as work: they
 may be queued behind that very child.
+
+`run --pool` takes a named pool before its agent asks for a slot, which is the wrong way round.
+So a subagent also gives up its slot when it only waits for such a pool and that agent needs it.
 """
 
 from collections.abc import Callable
@@ -68,6 +71,23 @@ class Subagents:
         subagent.working.discard(work)
         subagent.children.discard(work)
         self._review(subagent)
+
+    def has_slot(self, session: str) -> bool:
+        subagent = self._running.get(session)
+        return subagent is None or bool(subagent.slot and subagent.slot.held)
+
+    def make_way(self) -> None:
+        for subagent in list(self._running.values()):
+            slot, working = subagent.slot, subagent.working
+            queued = [p for work in working for p in work.permits if not p.held]
+            if not (slot and slot.held and queued and len(queued) == len(working)):
+                continue
+            holders = {holder for p in queued for holder in self._desk.blockers(p.entry)}
+            borrowers = (work for h in holders for work in self._desk.lending.borrowers(h))
+            waiters = (p for work in borrowers for p in work.permits if not p.held)
+            if any(p.entry.claims.keys() & slot.entry.claims for p in waiters):
+                self._desk.drop(slot)
+                self._desk.dispatch()
 
     def _review(self, subagent: _Subagent) -> None:
         slot = subagent.slot

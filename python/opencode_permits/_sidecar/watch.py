@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Mapping
 
 from .._errors import Code
-from .._ledger import Entry, Pool
 from .._policy.facts import Call, Fact
 from .._text import duration, printable, some
 from .listing import standing
 from .peer import Peer
 from .private import Notice, Waiting
+from .subagents import Subagents
 from .work import Ending, Permit, Work
 
 PERIOD = 0.5
@@ -19,7 +19,8 @@ PATIENCE_WITH_OWN_SHELLS = 120.0
 
 
 class Watch:
-    def __init__(self, peer: Peer, facts: Mapping[Work, Fact]) -> None:
+    def __init__(self, peer: Peer, facts: Mapping[Work, Fact], subagents: Subagents) -> None:
+        self._subagents = subagents
         self._peer = peer
         self._desk = peer.desk
         self._facts = facts
@@ -38,6 +39,7 @@ class Watch:
         waiters = [permit for work in self._facts for permit in work.permits if not permit.held]
         self._tell(waiters, now)
         self._end_the_wedged(waiters, now)
+        self._subagents.make_way()
         if self._facts or self._lines:
             self.start()
 
@@ -69,7 +71,7 @@ class Watch:
             if permit.ending:
                 continue
             root = self._facts[permit.work].root
-            blockers = self._blockers(permit.entry, set())
+            blockers = self._desk.blockers(permit.entry)
             if not blockers or any(w not in shells or shells[w].root != root for w in blockers):
                 continue
             self._wedged_since[permit] = earlier.get(permit, now)
@@ -83,14 +85,3 @@ class Watch:
                 )
                 self._desk.end(permit.work, Ending(Code.WEDGED, message))
                 self._desk.dispatch()
-
-    def _blockers(self, waiter: Entry, seen: set[Pool]) -> set[Work]:
-        """The holders that a waiter is stuck behind, directly or through seated waiters."""
-        found: set[Work] = set()
-        for pool in self._desk.ledger.blocked_by(waiter):
-            if pool not in seen:
-                seen.add(pool)
-                found.update(self._desk.holders(pool))
-                for seated in pool.waiters(pool.seated):
-                    found |= self._blockers(seated, seen)
-        return found

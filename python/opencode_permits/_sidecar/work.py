@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._errors import RpcError
-from .._ledger import Claims, Entry
+from .._ledger import Claim, Claims, Entry
 
 
 class About(NamedTuple):
@@ -45,8 +45,8 @@ class Work:
     ending: Ending | None = None
     sleeper: asyncio.Future[None] | None = None
 
-    def holds(self, pool: str) -> bool:
-        return any(p.held and any(c.pool == pool for c in p.wanted) for p in self.permits)
+    def held_claims(self) -> list[Claim]:
+        return [claim for permit in self.permits if permit.held for claim in permit.wanted]
 
     def raise_if_ended(self) -> None:
         if self.ending:

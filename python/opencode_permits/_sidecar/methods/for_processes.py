@@ -52,10 +52,12 @@ async def configured_limit(context: Context, params: private.LimitQuery) -> priv
     """Read here, so that each waiting `run` need not hold pydantic and a parser in memory."""
     from ..._config.document import in_force, read_all
 
-    files, folder = map(Path, params.files), Path(params.folder)
+    # A config that only opencode can read, through its {env:…}, must not stop every run.
+    files = (file for file in map(Path, params.files) if b"opencode-permits" in file.read_bytes())
+    folder = Path(params.folder)
     try:
         options = in_force(await asyncio.to_thread(read_all, files, params.content, folder))
-    except PermitsError as error:
+    except (PermitsError, OSError) as error:
         raise RpcError(Code.BAD_OPTIONS, str(error)) from None
     if params.pool is None:
         limit, why = turn_limit(options.turn, params.memory)
