@@ -1,8 +1,24 @@
+import fcntl
+import os
+
 import pytest
+from filelock import FileLock
 
 from tests.harness.model import ScriptedModel
 from tests.harness.probe import Probe
 from tests.harness.sidecar import Sidecar
+
+
+@pytest.fixture(autouse=True)
+def share_of_the_machine(request, tmp_path_factory):
+    """A test marked `alone` fills every core, and would starve one beside it past its TTLs."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    alone = request.node.get_closest_marker("alone")
+    with (folder / "machine.lock").open("a") as machine:
+        with FileLock(folder / "line.lock"):  # or a run of shared tests could keep it waiting
+            fcntl.flock(machine, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        yield
 
 
 @pytest.fixture

@@ -62,6 +62,11 @@ def test_a_fault_is_told_with_its_path_value_and_fix(options, message):
         validate(options)
 
 
+def test_a_pasted_or_doubled_space_in_a_command_is_one_space():
+    options = validate(pool(commands=["cargo\xa0*", "npm  test"]))
+    assert options.pools["b"].commands == ["cargo *", "npm test"]
+
+
 def test_every_example_in_the_docs_is_valid_by_the_models_and_the_schema():
     schema = json.loads((ROOT / "schemas/options.schema.json").read_text())
     pages = "".join(page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")])

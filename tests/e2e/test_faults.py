@@ -170,6 +170,7 @@ def test_a_shim_of_another_protocol_names_both_versions(start, model, probe, sid
     assert probe.started == []
 
 
+@pytest.mark.alone
 def test_ten_hosts_starting_at_once_get_one_sidecar_that_outlives_them(
     prepare, model, probe, sidecar
 ):

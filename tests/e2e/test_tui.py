@@ -41,6 +41,7 @@ def test_a_long_wait_is_shown_to_the_user_and_not_to_the_model(
     )
     tool = line.shell_tool
     until(lambda: f"{tool} and 1 more wait for step (1/1)" in screen(), 90, what=screen)
+    until(lambda: "opencode-permits" in screen(), what=screen)  # the toast's title
     if line is V2:
         probe.let_go("a")
         until(lambda: "permits: shell waits for step (1/1), behind shell" in screen(), what=screen)

@@ -6,6 +6,8 @@ import sys
 import threading
 from pathlib import Path
 
+import pytest
+
 from tests.harness.binaries import opencode
 from tests.harness.hosts import V2
 from tests.harness.wait import until
@@ -13,6 +15,7 @@ from tests.harness.wait import until
 EXAMPLE = Path(__file__).parents[2] / "docs/examples/service.py"
 
 
+@pytest.mark.alone
 def test_fifteen_runs_at_a_limit_of_three(prepare, model, probe, sidecar):
     prompts = [model.script([V2.shell(probe.command(str(n), held=True))]) for n in range(15)]
     wrapper = sidecar.command, "run", "--limit", "3", "--"

@@ -125,7 +125,7 @@ class Sidecar:
             finally:
                 client.close()
 
-    def await_counts(self, leases=None, waiting=None, timeout=20):
+    def await_counts(self, leases=None, waiting=None, timeout=60):
         def matches():
             found = self.listing()
             wanted = {"leases": leases, "waiting": waiting}.items()

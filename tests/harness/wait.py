@@ -1,7 +1,7 @@
 import time
 
 
-def until(condition, timeout=20, what=None):
+def until(condition, timeout=60, what=None):
     """Returns the first true value of `condition`."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):

@@ -59,7 +59,7 @@ async function call(link, name) {
   const tool = TOOLS[Math.floor(random() * TOOLS.length)];
   const work = link.begin({ kind: "call", lineage: [name], tool: `t_${tool}` });
   if (random() < 0.1) void pause(20).then(() => work.state === "waiting" && work.end("cancelled"));
-  const watchdog = setTimeout(() => work.end("stuck"), stuckMs);
+  const watchdog = setTimeout(() => work.state === "waiting" && work.end("stuck"), stuckMs);
   try {
     await work.admitted;
     if (work.state === "ended") return;

@@ -51,7 +51,7 @@ def _tool_glob(glob: str) -> str:
 def _command_glob(glob: str) -> str:
     if re.search(r"\s(&&|\|\|?)\s", glob):
         raise ValueError("each command of a line is matched by itself; use one glob for each")
-    return glob
+    return " ".join(glob.split())  # as in the commands that it is matched against
 
 
 def _above_zero(size: str) -> str:

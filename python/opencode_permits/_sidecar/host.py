@@ -163,7 +163,7 @@ class Host:
         about = partial(About, session=fact.session, project=self.site.project)
         match fact:
             case Subagent():
-                return about("subagent", tool="subagent")
+                return about(f"subagent …{fact.session[-6:]}", tool="subagent")
             case Request():
                 return about(f"{fact.purpose} request to {fact.model}"[:200], tool="model request")
             case Call():
