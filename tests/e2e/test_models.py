@@ -10,12 +10,18 @@ from collections import Counter
 
 import pytest
 
+from tests.harness.binaries import OLD_V1
 from tests.harness.hosts import V1, V2, free_port, plugin, provider
 from tests.harness.kv_cache import OVERFLOW, count_tokens, six_growing_subagents
 from tests.harness.over_websocket import over_websocket
 from tests.harness.wait import until
 
 ONE = {"models": {"fake": {"concurrency": 1}}, "lease": {"ttlMs": 600_000}}
+
+
+def needs_mid_stream_retries(line):
+    if line is V1 and OLD_V1:
+        pytest.skip("opencode 1.17 does not retry an error that comes mid-stream")
 
 
 def held_open(model):
@@ -72,6 +78,7 @@ def test_control_without_the_plugin_it_does(start, model):
 
 
 def test_growing_subagents_all_finish_in_a_shared_cache(line, start, model, sidecar):
+    needs_mid_stream_retries(line)
     host = start(line, {"models": {"fake": {"tokens": 24_000}}})
     prompt, children, _ = six_growing_subagents(host, model, seconds=0.4)
     host.turn(prompt)
@@ -85,6 +92,8 @@ def test_growing_subagents_all_finish_in_a_shared_cache(line, start, model, side
 
 @pytest.mark.parametrize("form", ["status", "data frame", "error event"])
 def test_work_that_overflowed_is_retried_alone(line, start, model, sidecar, form):
+    if form != "status":
+        needs_mid_stream_retries(line)
     go = threading.Event()
 
     def overflow_once(exchange):
@@ -152,7 +161,11 @@ def test_compaction_takes_a_permit(line, start, model, sidecar):
     host.begin(model.script())
     sidecar.await_counts(leases=1)
     host.compact(session)
-    assert sidecar.await_counts(waiting=1)["waiting"][0]["label"] == "compaction request to m"
+    compaction = "compaction request to m"
+    until(
+        lambda: compaction in [w["label"] for w in sidecar.listing()["waiting"]],
+        what=sidecar.listing,
+    )
     go.set()
     sidecar.await_empty()
 

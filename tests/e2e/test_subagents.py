@@ -4,12 +4,13 @@ import re
 
 import pytest
 
+from tests.harness.binaries import OLD_V1
 from tests.harness.hosts import V1, V2
 from tests.harness.wait import until
 
 NESTING = {
     V2: {"experimental": {"subagent_depth": 4}},
-    V1: {"subagent_depth": 4},
+    V1: {} if OLD_V1 else {"subagent_depth": 4},
 }
 NEST = {
     "agent": {"nest": {"mode": "subagent", "description": "nests", "permission": {"task": "allow"}}}

@@ -13,6 +13,7 @@ VERSIONS = {
     "v1": os.environ.get("OPENCODE_V1", "1.19.5"),
     "v2": os.environ.get("OPENCODE_V2", "2.2.5"),
 }
+OLD_V1 = VERSIONS["v1"].startswith("1.17.")
 
 
 def opencode(line):

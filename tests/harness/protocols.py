@@ -30,8 +30,8 @@ class Exchange:
     def _place(self):
         script, step = None, 0
         for role, text in self.turns():
-            if role == "user" and (mark := MARK.search(text)):
-                script, step = int(mark[1]), 0
+            if role == "user" and (marks := MARK.findall(text)):
+                script, step = int(marks[-1]), 0
             step += role == "assistant"
         return None if self.is_title else script, step
 
