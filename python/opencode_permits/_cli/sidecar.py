@@ -1,5 +1,6 @@
 """Commands that start, stop and call the sidecar."""
 
+import gc
 import json
 import os
 import time
@@ -20,6 +21,7 @@ def serve(background: bool, idle_seconds: float) -> None:
 
     You seldom need this: the plugin starts a sidecar by itself.
     """
+    gc.disable()  # imports make no garbage, and looking for some slows the start
     from filelock import FileLock, Timeout
 
     try:
@@ -31,6 +33,8 @@ def serve(background: bool, idle_seconds: float) -> None:
             from .._sidecar import logs
             from .._sidecar.lifecycle import run_sidecar
 
+            gc.freeze()
+            gc.enable()
             # It outlives its starter, so it must not keep that one's folder in use.
             os.environ["OPENCODE_PERMITS_HOME"] = str(home())
             os.chdir(home().anchor)
