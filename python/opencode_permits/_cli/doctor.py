@@ -7,7 +7,7 @@ import click
 from .output import json_option, print_json, say
 
 
-@click.command()
+@click.command(short_help="Find faults in the set-up, and suggest limits.")
 @json_option
 def doctor(as_json: bool) -> None:
     """Check opencode, the config, the sidecar and model servers, and suggest limits.

@@ -56,12 +56,10 @@ def setup(project: bool, host: str | None) -> None:
         )
     v2 = host == "v2" or (host is None and "plugins" in document.data)
     # A project's entry replaces the global one, so an empty one would lift every limit.
-    inherited = (
-        next(filter(None, (d.listing() for d in reversed(documents_here()))), None)
-        if project
-        else None
-    )
-    options = inherited.options if inherited else {}
+    applying = [
+        found for each in (documents_here() if project else ()) if (found := each.listing())
+    ]
+    options = applying[-1].options if applying else {}
     text = document.with_plugin(plugin_folder(), "plugins" if v2 else "plugin", options)
     if text == document.text:
         say(f"The plugin is already listed in {document.name}")
@@ -90,7 +88,7 @@ def plugin_path() -> None:
     click.echo(plugin_folder())
 
 
-@click.command()
+@click.command(short_help="Check the plugin's options.")
 @click.argument("file", required=False, type=click.Path(path_type=Path))
 @json_option
 def check(file: Path | None, as_json: bool) -> None:

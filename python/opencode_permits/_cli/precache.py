@@ -8,7 +8,7 @@ from .install import documents_here
 from .output import json_option, print_json, say
 
 
-@click.command()
+@click.command(short_help="Show this project's base context.")
 @json_option
 def precache(as_json: bool) -> None:
     """Show this project's base context, and how much providers served from cache.

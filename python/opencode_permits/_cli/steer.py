@@ -88,7 +88,7 @@ def limit(pool: str, limit: int | None, reset: bool) -> None:
         say("Nothing uses that pool now; `opencode-permits status` gives pools' names.", err=True)
 
 
-@click.command()
+@click.command(short_help="Free a stuck lease for good.")
 @click.argument("key")
 def revoke(key: str) -> None:
     """Free the lease, or fail the waiter, that `status` lists as KEY.

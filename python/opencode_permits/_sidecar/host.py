@@ -7,11 +7,13 @@ Permits are always taken in the same order, which is why nothing deadlocks:
 """
 
 import time
+from collections.abc import Callable
 from functools import partial
 
 from .._config.options import CONTAINER_TOOLS, SUBAGENT_TOOLS
 from .._config.validate import validate
 from .._errors import Code, PermitsError, RpcError
+from .._ledger import Claims
 from .._policy import calls, requests
 from .._policy.calls import Site
 from .._policy.facts import Call, Fact, Request, Subagent
@@ -74,8 +76,9 @@ class Host:
                     await self._admit_request(work, fact)
                     return Admission(silence_ms=requests.silence_ms(fact))
                 case Subagent():
-                    claims = lambda: calls.subagent_claims(self.site, fact)  # noqa: E731
-                    self._subagents.add(work, fact.lineage, claims)
+                    self._subagents.add(
+                        work, fact.lineage, lambda: calls.subagent_claims(self.site, fact)
+                    )
         return Admission()
 
     def update(self, params: Update) -> None:
@@ -124,17 +127,20 @@ class Host:
         return work
 
     async def _admit_call(self, work: Work, call: Call) -> None:
-        await self._desk.take(work, lambda: calls.step_claims(self.site, self._latest(work, call)))
+        def claims(policy: Callable[[Site, Call], Claims]) -> Claims:
+            latest = self._facts.get(work)
+            return policy(self.site, latest if isinstance(latest, Call) else call)
+
+        await self._desk.take(work, partial(claims, calls.step_claims))
         if call.tool in SUBAGENT_TOOLS and not call.background:
             self._subagents.start_child(call.session, work)
             self._desk.dispatch()
         if call.tool in CONTAINER_TOOLS:
             return
-        pools = lambda: calls.pool_claims(self.site, self._latest(work, call))  # noqa: E731
         while True:
             if not call.shell:
                 await self._subagents.start_work(call.session, work)
-            permit = await self._desk.take(work, pools)
+            permit = await self._desk.take(work, partial(claims, calls.pool_claims))
             if call.shell or self._subagents.has_slot(call.session):
                 return
             # It made way while it waited. Keeping the pools now would reverse the order.
@@ -145,10 +151,6 @@ class Host:
         if request.purpose != "title":
             await self._subagents.start_work(request.session, work)
         await self._models.admit(work, request, lambda: self.site, self.warn)
-
-    def _latest(self, work: Work, call: Call) -> Call:
-        latest = self._facts.get(work)
-        return latest if isinstance(latest, Call) else call
 
     def _ended(self, work: Work) -> None:
         self._peer.forget(work)

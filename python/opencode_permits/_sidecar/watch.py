@@ -1,4 +1,4 @@
-"""Looks over a host's waiters twice a second: tells the user of them, and ends hopeless ones."""
+"""Looks over a host's waiters twice a second: tells the user, and undoes hopeless waits."""
 
 import asyncio
 from collections.abc import Mapping
