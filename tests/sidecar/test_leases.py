@@ -99,6 +99,15 @@ def test_a_sidecar_that_left_nothing_behind_costs_the_next_no_pause(running):
     assert running.connect().hold("a", timeoutMs=1)["id"] == "a"
 
 
+def test_a_sidecar_stopped_before_holders_return_leaves_the_pause_to_the_next(running):
+    running.connect().hold("a")
+    running.process.kill()
+    second = running.start()
+    second.terminate()
+    second.wait()
+    assert (running.home / "busy").exists()
+
+
 def test_a_stopping_sidecar_answers_its_waiters_and_grants_nothing(running):
     holder, waiter = running.connect(), running.connect()
     holder.hold("a")

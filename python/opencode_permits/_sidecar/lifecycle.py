@@ -32,11 +32,13 @@ async def run_sidecar(idle_exit: float | None) -> None:
     desk = Desk(Ledger(load_overrides()), AwakeClock(), busy.set)
 
     def stop(why: str) -> None:
+        if stopped.done():
+            return
+        # While it is paused, the last sidecar's holders may not have come back yet.
+        busy.set(bool(desk.permits) or desk.ledger.paused_until is not None)
         # Connections close one by one, and what each frees is still running: grant none of it.
         desk.ledger.pause(math.inf)
-        if not stopped.done():
-            busy.set(bool(desk.permits))
-            stopped.set_result(why)
+        stopped.set_result(why)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop, "signal"))
