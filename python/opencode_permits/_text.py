@@ -7,6 +7,11 @@ def printable(text: str, width: int | None = None) -> str:
     return shown if width is None or len(shown) <= width else shown[: width - 1] + "…"
 
 
+def pool_family(name: str) -> str:
+    """Each session has a step pool of its own, and people think of them as one."""
+    return "step" if name.startswith("step:") else name
+
+
 def some(items: list[str], most: int = 3) -> str:
     rest = f" and {len(items) - most} more" if len(items) > most else ""
     return ", ".join(items[:most]) + rest

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from .._client.connection import call
 from .._client.limits import usable_memory
-from .._config.document import Document
+from .._config.document import Document, with_options
 from .._config.options import Options, TurnOptions
 from .._config.paths import plugin_folder
 from .._config.validate import cautions
@@ -34,7 +34,7 @@ def findings() -> Iterator[Finding]:
     yield _opencode(version)
     try:
         documents = documents_here()
-        listed = [(d, options) for d in documents if (options := d.options()) is not None]
+        listed = with_options(documents)
     except PermitsError as error:
         yield Finding("fault", "config", str(error), "edit the file as the message says")
     else:

@@ -98,12 +98,12 @@ def check(file: Path | None, as_json: bool) -> None:
     Example:
       opencode-permits check ~/.config/opencode/opencode.json
     """
-    from .._config.document import Document
+    from .._config.document import Document, with_options
     from .._config.validate import cautions
 
     try:
         documents = [Document.read(file.absolute())] if file else documents_here()
-        listed = [(d, options) for d in documents if (options := d.options()) is not None]
+        listed = with_options(documents)
         if not listed:
             where = file or "any config that applies here"
             raise PermitsError(f"the plugin is not listed in {where}; run `opencode-permits setup`")

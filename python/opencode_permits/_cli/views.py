@@ -8,7 +8,7 @@ from rich.console import ConsoleDimensions, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from .._text import duration, printable, some
+from .._text import duration, pool_family, printable, some
 
 Row = dict[str, Any]
 Listing = dict[str, list[Row]]
@@ -60,13 +60,13 @@ def top_frame(listing: Listing, stats: Row | None, size: ConsoleDimensions) -> R
     pools, held, waiting = listing["pools"], listing["leases"], listing["waiting"]
     waits = {row["pool"]: row for row in stats["waits"]}
     # A pool that has just emptied is gone from the ledger, but its waits are still of interest.
-    live = {_family(pool["name"]) for pool in pools}
+    live = {pool_family(pool["name"]) for pool in pools}
     idle = [{"name": name, "used": 0, "limit": None, "waiting": 0} for name in waits.keys() - live]
     pools = sorted(pools + idle, key=lambda pool: (-pool["waiting"], -pool["used"], pool["name"]))
     sections = [
         (
             ["POOL*", "USE", "", "QUEUE", "WAIT p50", "p95"],
-            [_pool_cells(pool, waits.get(_family(pool["name"]))) for pool in pools],
+            [_pool_cells(pool, waits.get(pool_family(pool["name"]))) for pool in pools],
         ),
         (["KEY", "HOLDER*", "PROJECT", "POOL", "AGE"], [_entry_cells(e) for e in held]),
         (["KEY", "WAITER*", "PROJECT", "WAITS FOR", "AGE"], [_entry_cells(e) for e in waiting]),
@@ -131,10 +131,6 @@ def _what(entry: Row, width: int) -> str:
 
 def _pool_names(entry: Row) -> list[str]:
     return [claim["name"] for claim in entry["pools"]]
-
-
-def _family(name: str) -> str:
-    return "step" if name.startswith("step:") else name
 
 
 def _short(name: str, width: int = 18) -> str:

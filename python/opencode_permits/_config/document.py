@@ -120,6 +120,11 @@ def read_all(files: Iterable[Path], content: str | None, folder: Path) -> list[D
     return [*documents, Document.parse(content, CONTENT_VARIABLE, folder)] if content else documents
 
 
+def with_options(documents: list[Document]) -> list[tuple[Document, Options]]:
+    """Those that list the plugin. Unlike `in_force`, this also faults one that is overridden."""
+    return [(each, options) for each in documents if (options := each.options()) is not None]
+
+
 def in_force(documents: list[Document]) -> Options:
     """opencode does not merge a plugin's options: the last config that lists it decides."""
     return next(filter(None, (d.options() for d in reversed(documents))), Options())

@@ -8,6 +8,7 @@ import structlog
 
 from .._ledger import Claims
 from .._policy.tokens import Usage, remember
+from .._text import pool_family
 from .._version import VERSION
 from .public import CacheRow, ReclaimRow, Statistics, WaitRow
 from .work import About
@@ -44,8 +45,7 @@ class History:
         waits: dict[str, list[int]] = {}
         for claims, waited in self._waits:
             for claim in claims:
-                name = "step" if claim.pool.startswith("step:") else claim.pool
-                waits.setdefault(name, []).append(round(waited * 1000))
+                waits.setdefault(pool_family(claim.pool), []).append(round(waited * 1000))
         now = time.monotonic()
         return Statistics(
             version=VERSION,

@@ -1,7 +1,7 @@
 """The ledger as people and scripts see it."""
 
 from .._ledger import Entry
-from .._text import printable, some
+from .._text import pool_family, printable, some
 from .desk import Desk
 from .public import ClaimRow, EntryRow, Listing, PoolRow
 from .work import Permit
@@ -34,7 +34,7 @@ def standing(desk: Desk, permit: Permit) -> tuple[int, str]:
     holders = []
     for about in (work.describe() for work in desk.holders(pool)):
         holders.append(printable(about.label, 40) + (f" ({about.note})" if about.note else ""))
-    name = "step" if pool.name.startswith("step:") else printable(pool.name, 40)
+    name = printable(pool_family(pool.name), 40)
     behind = some(holders) or "earlier waiters"
     return pool.ahead_of(permit.entry) + 1, f"{name} ({pool.used}/{pool.limit}), behind {behind}"
 
