@@ -12,6 +12,7 @@ import structlog
 
 from .._home import Endpoint, endpoint_file, lock_file, read_endpoint, write_atomically
 from .._ledger import Ledger
+from .._timing import time_to_restate
 from .._version import VERSION
 from .clock import AwakeClock
 from .desk import Desk
@@ -20,7 +21,6 @@ from .state import BusyMark, load_overrides
 
 log = structlog.get_logger()
 
-TIME_TO_RESTATE = 2.0
 # Within a client's patience, so that a damaged sidecar.json is mended before it gives up.
 IDLE_CHECK = 6.0
 
@@ -47,7 +47,7 @@ async def run_sidecar(idle_exit: float | None) -> None:
     listener = Listener(desk, token, stop)
     async with await listener.listen() as server:
         if busy.is_set:
-            desk.ledger.pause(desk.clock.now() + TIME_TO_RESTATE)
+            desk.ledger.pause(desk.clock.now() + time_to_restate())
             desk.dispatch()
         port = next(iter(server.sockets)).getsockname()[1]
         endpoint = Endpoint(f"ws://127.0.0.1:{port}", token, os.getpid(), VERSION)
