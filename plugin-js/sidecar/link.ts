@@ -4,7 +4,7 @@
 
 import { Connection } from "./connection.ts";
 import { type Notification, Refusal, type Rpc } from "./rpc.ts";
-import type { Base, BaseQuery, Notice, Outcome, Plan } from "./wire.ts";
+import type { Base, BaseQuery, Notice, Plan, Reply } from "./wire.ts";
 import { type Fact, failure, Work } from "./work.ts";
 
 type Options = Record<string, unknown> & {
@@ -96,7 +96,7 @@ export class Link {
   }
 
   /** End a model request. Resolves to whether it should be tried again at once. */
-  async finish(work: Work, outcome: Outcome): Promise<boolean> {
+  async finish(work: Work, outcome: Reply): Promise<boolean> {
     const verdict = this.#connection.rpc?.call("_host.finish", { id: work.id, outcome });
     work.end();
     return (await within(1000, verdict))?.retry ?? false;

@@ -179,12 +179,12 @@ export interface Update {
 }
 export interface Finish {
   id: string;
-  outcome: Outcome;
+  outcome: Reply;
 }
 /**
  * How a model request went, in the provider's own words.
  */
-export interface Outcome {
+export interface Reply {
   /**
    * The counts of the response's `usage`, flattened.
    */

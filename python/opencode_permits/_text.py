@@ -3,13 +3,10 @@
 
 def printable(text: str, width: int | None = None) -> str:
     """Spell out control characters, so that none can act on a terminal, and cut to `width`."""
-    shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    shown = text
+    if not text.isprintable():
+        shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
     return shown if width is None or len(shown) <= width else shown[: width - 1] + "…"
-
-
-def pool_family(name: str) -> str:
-    """Each session has a step pool of its own, and people think of them as one."""
-    return "step" if name.startswith("step:") else name
 
 
 def some(items: list[str], most: int = 3) -> str:

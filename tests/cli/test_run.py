@@ -36,7 +36,9 @@ def test_streams_and_status_pass_through(sidecar):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_reaches_the_command_and_ends_the_wrapper_alike(sidecar, probe, number):
-    wrapper = sidecar.spawn("run", "--", "sh", "-c", "echo up; exec sleep 100")
+    # The tests may have been started with this signal ignored, as under nohup.
+    heeded = {"preexec_fn": lambda: signal.signal(number, signal.SIG_DFL)}
+    wrapper = sidecar.spawn("run", "--", "sh", "-c", "echo up; exec sleep 100", **heeded)
     wrapper.stdout.readline()
     wrapper.send_signal(number)
     assert wrapper.wait(20) == -number

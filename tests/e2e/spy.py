@@ -4,9 +4,9 @@ import sys
 from pathlib import Path
 
 from opencode_permits._cli import main
-from opencode_permits._sidecar.jsonrpc import Dispatcher
+from opencode_permits._rpc.jsonrpc import Responder
 
-receive = Dispatcher.receive
+receive = Responder.receive
 
 
 async def copy_and_receive(self, frame):
@@ -15,5 +15,5 @@ async def copy_and_receive(self, frame):
     await receive(self, frame)
 
 
-Dispatcher.receive = copy_and_receive
+Responder.receive = copy_and_receive
 main(sys.argv[2:])

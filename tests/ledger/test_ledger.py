@@ -3,16 +3,17 @@ import sys
 
 import pytest
 
-from opencode_permits._ledger import Claim, Entry, Ledger
+from opencode_permits._ledger import Claim, Entry, Ledger, Rank
 
 
-def ask(ledger, *claims, ticket=0):
-    entry = ledger.acquire(tuple(Claim(*c) for c in claims), now=0, ticket=ticket, ttl=30)
+def ask(ledger, *claims):
+    entry = Entry(tuple(Claim(*claim) for claim in claims), Rank(0, 0), ttl=30)
+    ledger.add(entry, now=0)
     ledger.grant(0)
     return entry
 
 
-def test_a_light_request_never_starves_a_heavy_one():
+def test_a_light_waiter_never_starves_a_heavy_one():
     ledger = Ledger()
     first, heavy, light = (ask(ledger, ("kv", 4, weight)) for weight in (1, 4, 1))
     assert light.granted is None
@@ -20,36 +21,75 @@ def test_a_light_request_never_starves_a_heavy_one():
     assert ledger.grant(0) == [heavy]
 
 
-def test_a_request_heavier_than_its_pool_runs_alone():
+def test_a_waiter_heavier_than_its_pool_runs_alone():
     ledger = Ledger()
     huge, light = ask(ledger, ("kv", 4, 9)), ask(ledger, ("kv", 4, 1))
     assert (huge.granted, light.granted) == (0, None)
 
 
-def test_others_pass_a_stuck_waiter_only_into_room_it_does_not_need():
+def test_a_long_queue_for_one_pool_keeps_one_seat_in_another():
     ledger = Ledger()
-    ask(ledger, ("builds", 1))
-    stuck = ask(ledger, ("builds", 1), ("all", 2))
-    passes, waits = ask(ledger, ("all", 2)), ask(ledger, ("all", 2))
-    assert (stuck.granted, passes.granted, waits.granted) == (None, 0, None)
+    running, *queued = (ask(ledger, ("builds", 1), ("shells", 4)) for _ in range(7))
+    lights = [ask(ledger, ("shells", 4)) for _ in range(3)]
+    assert [light.granted for light in lights] == [0, 0, None]
+    assert [pool.key for pool in ledger.blocked_by(queued[-1])] == ["builds"]
+    ledger.release(running)
+    assert ledger.grant(0) == [queued[0]]
 
 
-@pytest.mark.parametrize("limit_of_shared_pool", [0, 1])
-def test_a_hand_off_never_scans_the_queue(monkeypatch, limit_of_shared_pool):
-    def places_compared(waiters):
+def test_a_stream_of_light_waiters_does_not_starve_one_that_needs_two_pools():
+    ledger = Ledger()
+    holders = [ask(ledger, (pool, 1)) for pool in "ab"]
+    both = ask(ledger, ("a", 1), ("b", 1))
+    for holder, pool in zip(holders, "ab", strict=True):
+        light = ask(ledger, (pool, 1))
+        ledger.release(holder)
+        assert light not in ledger.grant(0)
+    assert both.granted == 0
+
+
+def test_a_pools_own_limit_moves_for_waiters_that_name_none():
+    ledger = Ledger()
+    ledger.set_limit("p", 1)
+    _, second, third = (ask(ledger, ("p", None)) for _ in range(3))
+    ledger.set_limit("p", 2)
+    assert (ledger.grant(0), third.granted) == ([second], None)
+
+
+@pytest.mark.parametrize("override", [0, 100])
+def test_an_override_does_not_defeat_alone(override):
+    ledger = Ledger({"p": override})
+    first, alone, later = (ask(ledger, ("p", 4, 1, n == 1)) for n in range(3))
+    ledger.release(first)
+    assert (ledger.grant(0), later.granted) == ([alone], None)
+
+
+SHAPES = {
+    "one pool is unbounded": lambda n: [("a", 1), ("b", 0)],
+    "one pool has room": lambda n: [("a", 1), ("b", 4)],
+    "both are full": lambda n: [("a", 1), ("b", 1)],
+    "they take turns at being full": lambda n: [("a", 4, 1 + n % 3), ("b", 4, 3 - n % 4 % 3)],
+    "each has a pool of its own too": lambda n: [(f"own {n}", 1), ("a", 1)],
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_hand_off_never_scans_the_queue(monkeypatch, shape):
+    def entries_read(waiters):
         ledger = Ledger()
-        claims = ("a", 1), ("b", limit_of_shared_pool)
-        first, second, *_ = [ask(ledger, *claims, ticket=n) for n in range(waiters)]
-        reads = []
+        entries = [ask(ledger, *SHAPES[shape](n)) for n in range(waiters)]
+        read = set()
         with monkeypatch.context() as patch:
             patch.setattr(
-                Entry, "__getattribute__", lambda *a: reads.append(1) or object.__getattribute__(*a)
+                Entry, "__getattribute__", lambda *a: read.add(a[0]) or object.__getattribute__(*a)
             )
-            ledger.release(first)
-            assert ledger.grant(0) == [second]
-        return len(reads)
+            for holder in entries[:20]:
+                assert holder.granted is not None
+                ledger.release(holder)
+                ledger.grant(0)
+        return len(read)
 
-    assert places_compared(5000) == places_compared(50)
+    assert entries_read(3000) == entries_read(50)
 
 
 def test_the_ledger_imports_no_clock_socket_or_logger():

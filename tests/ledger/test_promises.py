@@ -13,14 +13,21 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from opencode_permits._ledger import Claim, Ledger, Pool
+from opencode_permits._ledger import Claim, Entry, Ledger, Pool, Rank
 
 POOLS = st.sampled_from("abc")
 CLAIMS = st.lists(
-    st.builds(Claim, POOLS, st.integers(0, 4), st.sampled_from([1, 1, 1, 2, 5])),
+    st.builds(
+        Claim,
+        POOLS,
+        st.sampled_from([None, 0, 1, 1, 2, 3, 4]),
+        st.sampled_from([1, 1, 1, 2, 5]),
+        st.sampled_from([False] * 9 + [True]),
+    ),
     max_size=3,
     unique_by=lambda claim: claim.pool,
 ).map(tuple)
+RANKS = st.builds(Rank, st.integers(0, 1), st.integers(0, 30))
 SEEDED = settings(
     derandomize=True, database=None, deadline=None, max_examples=150, stateful_step_count=50
 )
@@ -44,25 +51,24 @@ class Promises(RuleBasedStateMachine):
         self.live = {}
         self.ended = []
         self.overrides = {}
+        self.own_limits = {}
 
     def pick(self, index):
         return list(self.live)[index % len(self.live)]
 
     @rule(
         claims=CLAIMS,
-        ticket=st.none() | st.integers(0, 30),
+        rank=st.none() | RANKS,
         ttl=st.integers(1, 20),
-        timeout=st.none() | st.integers(1, 20),
         held=st.sampled_from([False, False, False, True]),
+        copies=st.integers(1, 3),
     )
-    def acquire(self, claims, ticket, ttl, timeout, held):
-        ticket = self.now if ticket is None else ticket
-        entry = self.ledger.acquire(
-            claims, now=self.now, ticket=ticket, ttl=ttl, timeout=timeout, held=held
-        )
-        life = ttl if held else timeout
-        deadline = life and self.now + life
-        self.live[entry] = Expected(claims, (ticket, entry.serial), ttl, deadline, held)
+    def add(self, claims, rank, ttl, held, copies):
+        for _ in range(copies):
+            entry = Entry(claims, rank or Rank(1, self.now), ttl)
+            self.ledger.add(entry, now=self.now, held=held)
+            deadline = self.now + ttl if held else None
+            self.live[entry] = Expected(claims, (entry.rank, entry.serial), ttl, deadline, held)
 
     @precondition(lambda self: self.live)
     @rule(index=st.integers(0, 99))
@@ -77,7 +83,7 @@ class Promises(RuleBasedStateMachine):
     def an_ended_entry_stays_ended(self, claims):
         self.ledger.release(self.ended[-1])
         self.ledger.renew(self.ended[-1], now=self.now)
-        self.ledger.amend(self.ended[-1], claims)
+        self.ledger.amend(self.ended[-1], claims, Rank(0, 0))
 
     @precondition(lambda self: self.live)
     @rule(index=st.integers(0, 99))
@@ -88,13 +94,18 @@ class Promises(RuleBasedStateMachine):
             self.live[entry].deadline = self.now + self.live[entry].ttl
 
     @precondition(lambda self: self.live)
-    @rule(index=st.integers(0, 99), claims=CLAIMS, ticket=st.none() | st.integers(0, 30))
-    def amend(self, index, claims, ticket):
+    @rule(index=st.integers(0, 99), claims=CLAIMS, rank=st.none() | RANKS)
+    def amend(self, index, claims, rank):
         entry = self.pick(index)
-        self.ledger.amend(entry, claims, ticket)
+        rank = rank or self.place(entry)[0]
+        self.ledger.amend(entry, claims, rank)
         self.live[entry].claims = claims
-        if ticket is not None:
-            self.live[entry].place = ticket, entry.serial
+        self.live[entry].place = rank, entry.serial
+
+    @rule(pool=POOLS, limit=st.integers(0, 4))
+    def set_limit(self, pool, limit):
+        self.ledger.set_limit(pool, limit)
+        self.own_limits[pool] = limit
 
     @rule(pool=POOLS, limit=st.none() | st.integers(0, 4))
     def override(self, pool, limit):
@@ -110,18 +121,19 @@ class Promises(RuleBasedStateMachine):
     def decide(self, seconds):
         self.now += seconds
         due = {e for e, x in self.live.items() if x.deadline and x.deadline <= self.now}
-        assert {lapse.entry for lapse in self.ledger.expire(self.now)} == due
+        assert set(self.reclaim()) == due
         for entry in due:
             del self.live[entry]
             self.ended.append(entry)
 
-        waiters = sorted((e for e in self.live if not self.live[e].held), key=self.place)
-        may_start = [e for e in waiters if self.now >= self.paused_until and self.has_room(e)]
+        may_start = self.one_pass() if self.now >= self.paused_until else []
         assert self.ledger.grant(self.now) == may_start
         for entry in may_start:
             self.live[entry].held = True
             self.live[entry].deadline = self.now + self.live[entry].ttl
 
+        if self.now >= self.paused_until:
+            assert all(self.ledger.blocked_by(e) for e, x in self.live.items() if not x.held)
         deadlines = [x.deadline for x in self.live.values() if x.deadline]
         deadlines += [self.paused_until] * (self.paused_until > self.now)
         assert self.ledger.next_deadline() == min(deadlines, default=None)
@@ -129,34 +141,53 @@ class Promises(RuleBasedStateMachine):
     def place(self, entry):
         return self.live[entry].place
 
-    def has_room(self, entry):
-        """Never over, and in order: it fits beside the holders and everyone ahead of it."""
-        counted = [x for x in self.live.values() if x.held or x.place <= self.place(entry)]
-        for pool, _, _ in self.live[entry].claims:
-            claims = [c for x in counted for c in x.claims if c.pool == pool]
-            limit = self.overrides.get(pool)
-            if limit is None:
-                limit = min((c.limit for c in claims if c.limit), default=0)
-            if limit and len(claims) > 1 and sum(c.weight for c in claims) > limit:
-                return False
-        return True
+    def reclaim(self):
+        while lease := self.ledger.lapsed(self.now):
+            self.ledger.release(lease)
+            yield lease
+
+    def one_pass(self):
+        """A waiter reserves room only if no earlier one is next in any of its pools."""
+        counted = [claim for x in self.live.values() if x.held for claim in x.claims]
+        closed, may_start = set(), []
+        for waiter in sorted((e for e, x in self.live.items() if not x.held), key=self.place):
+            claims = self.live[waiter].claims
+            if not closed & {claim.pool for claim in claims}:
+                counted += claims
+                full = {claim.pool for claim in claims if self.is_over(claim.pool, counted)}
+                closed |= full
+                may_start += [] if full else [waiter]
+        return may_start
+
+    def is_over(self, pool, counted):
+        claims = [claim for claim in counted if claim.pool == pool]
+        limit = self.overrides.get(pool)
+        if limit is None:
+            named = [self.own_limits.get(pool) if c.limit is None else c.limit for c in claims]
+            limit = min(filter(None, named), default=0)
+        too_heavy = limit and sum(claim.weight for claim in claims) > limit
+        return len(claims) > 1 and (too_heavy or any(claim.alone for claim in claims))
 
     @invariant()
     def usage_follows_from_the_leases(self):
-        used = {}
+        used, alone = {}, set()
         for expected in self.live.values():
             for claim in expected.claims:
                 used[claim.pool] = used.get(claim.pool, 0) + claim.weight * expected.held
-        assert {name: pool.used for name, pool in self.ledger.pools.items()} == used
+                alone |= {claim.pool} if claim.alone and expected.held else set()
+        pools = self.ledger.pools
+        used |= {name: max(used[name], pools[name].limit) for name in alone}
+        assert {name: pool.used for name, pool in pools.items()} == used
         assert set(self.ledger.entries.values()) == set(self.live)
 
     def teardown(self):
         # No deadlock and no leak: left alone, every waiter gets its turn and is reclaimed.
         for _ in range(len(self.live) + 2):
             self.now += 100
-            self.ledger.expire(self.now)
+            list(self.reclaim())
             self.ledger.grant(self.now)
         assert (self.ledger.entries, self.ledger.pools) == ({}, {})
+        assert not any(vars(self.ledger._lobby).values())
 
 
 def test_the_ledger_keeps_its_promises():

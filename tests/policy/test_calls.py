@@ -2,10 +2,10 @@ import pytest
 
 from opencode_permits._config.options import TurnOptions
 from opencode_permits._config.validate import validate
-from opencode_permits._policy.calls import Site, pool_claims
+from opencode_permits._limits.turns import turn_limit
+from opencode_permits._policy.calls import pool_claims
 from opencode_permits._policy.commands import first_match
 from opencode_permits._policy.facts import Call
-from opencode_permits._policy.turns import turn_limit
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def pools_of(**call):
         "builds": {"commands": ["make*"], "scope": "session"},
     }
     call = Call(kind="call", lineage=["root", "child"], **call)
-    return [claim.pool for claim in pool_claims(Site("/app", validate({"pools": pools})), call)]
+    return [claim.pool for claim in pool_claims(validate({"pools": pools}), "/app", call)]
 
 
 def test_a_call_takes_every_pool_it_matches_in_that_pools_scope():

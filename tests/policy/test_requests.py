@@ -1,9 +1,10 @@
 import pytest
 
 from opencode_permits._config.validate import validate
+from opencode_permits._limits.loaded import Capacity, shared_by
 from opencode_permits._policy.facts import Request, TextSize
-from opencode_permits._policy.requests import Capacity, is_overflow, request_claims
-from opencode_permits._policy.tokens import Estimator, Usage, tokens_in
+from opencode_permits._policy.requests import is_overflow, request_claims
+from opencode_permits._policy.tokens import Estimator, tokens_in, usage_in
 
 
 def request(digits=0, session="s", **more):
@@ -11,10 +12,10 @@ def request(digits=0, session="s", **more):
     return Request(lineage=[session], text=TextSize(digits=digits), **known | more)
 
 
-def claims(models, capacity=None, alone=False, **fact):
+def claims(models, discovered=False, **fact):
     options = validate({"models": models})
-    found = request_claims(options, request(**fact), prompt=1000, capacity=capacity, alone=alone)
-    return {pool: (limit, weight) for pool, limit, weight in found}
+    state = {"prompt": 1000, "discovered": discovered, "alone": False}
+    return {c.pool: (c.limit, c.weight) for c in request_claims(options, request(**fact), **state)}
 
 
 def test_a_request_takes_its_providers_pools_and_its_models():
@@ -36,7 +37,7 @@ def test_the_answer_weighs_its_reserve_or_its_own_maximum_if_smaller():
 
 def test_auto_follows_the_server_or_admits_one_at_a_time():
     auto = {"p": {"concurrency": "auto", "tokens": "auto"}}
-    assert claims(auto, Capacity(8192, 4)) == {"requests:p": (4, 1), "tokens:p": (8192, 3048)}
+    assert claims(auto, discovered=True) == {"requests:p": (None, 1), "tokens:p": (None, 3048)}
     assert (
         claims(auto)
         == claims({"p": {"concurrency": 4, "tokens": "auto"}})
@@ -44,9 +45,8 @@ def test_auto_follows_the_server_or_admits_one_at_a_time():
     )
 
 
-def test_alone_fills_every_pool():
-    found = claims({"p": {"concurrency": 4, "tokens": 8000}}, alone=True)
-    assert found == {"requests:p": (4, 4), "tokens:p": (8000, 8000)}
+def test_a_pool_of_several_models_has_the_room_of_the_smallest():
+    assert shared_by([Capacity(8192, 4), Capacity(32_768, 2)]) == (8192, 2)
 
 
 def test_a_prompt_too_long_by_itself_is_no_shared_overflow():
@@ -64,7 +64,7 @@ def test_a_prompt_too_long_by_itself_is_no_shared_overflow():
     ids=["chat", "responses", "anthropic"],
 )
 def test_usage_in_each_protocol(counts):
-    assert Usage.of(counts) == (100, 70)
+    assert usage_in(counts) == (100, 70)
 
 
 def test_an_estimate_is_the_last_report_plus_what_is_new():

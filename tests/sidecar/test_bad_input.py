@@ -10,7 +10,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 from websockets.uri import parse_uri
 
-from opencode_permits._sidecar import limits
+from opencode_permits._rpc import bounds
 from tests.harness.sidecar import Sidecar
 from tests.harness.wait import until
 
@@ -107,7 +107,7 @@ def test_the_specifications_examples(client, frame, answers):
     ("frame", "answer"),
     [
         pytest.param("[" * 100_000, (None, -32700), id="nesting"),
-        pytest.param([RENEW] * (limits.BATCH_SIZE + 1), INVALID, id="batch size"),
+        pytest.param([RENEW] * (bounds.BATCH_SIZE + 1), INVALID, id="batch size"),
         (b"\xff\xfe", (None, -32700)),
         ('{"jsonrpc": "2.0", "method": "lease.list", "id": NaN}', (None, -32700)),
         ('{"jsonrpc": "2.0", "method": "lease.list", "id": 1e999}', INVALID),
@@ -142,19 +142,19 @@ def test_bad_params_are_named(client, params, path):
 
 def test_an_oversized_frame_closes_the_connection_and_says_why(client):
     with pytest.raises(ConnectionClosed) as closed:  # noqa: PT012 (either line may notice)
-        client.socket.send(" " * (limits.FRAME_BYTES + 1))
+        client.socket.send(" " * (bounds.FRAME_BYTES + 1))
         client.socket.recv(20)
     assert closed.value.rcvd.code == 1009
 
 
 def test_a_connection_has_a_bounded_number_of_ids(client):
-    for id in range(limits.IDS_PER_CONNECTION):
+    for id in range(bounds.IDS_PER_CONNECTION):
         client.send("lease.acquire", id=id, pools=[POOL], ttlMs=600_000)
     assert client.answer(client.ask("one too many"))["error"]["code"] == -32004
 
 
 def test_connections_are_bounded(running):
-    for _ in range(limits.CONNECTIONS):
+    for _ in range(bounds.CONNECTIONS):
         last = running.connect()
     last.call("lease.list")
     with pytest.raises(InvalidStatus) as refusal:
@@ -177,7 +177,7 @@ def test_a_client_that_never_reads_is_cut_off_while_others_are_served(guarded, c
         guarded.await_counts(leases=2)
         waiting = client.ask("next")
         with suppress(ConnectionError):
-            for _ in range(3 * limits.UNREAD_BYTES >> 20):
+            for _ in range(3 * bounds.UNREAD_BYTES >> 20):
                 protocol.send_text(json.dumps(RENEW | {"id": "x" * 2**20}).encode())
                 deaf.sendall(b"".join(protocol.data_to_send()))
         assert "result" in client.answer(waiting)

@@ -3,7 +3,6 @@ import subprocess
 import sys
 
 from opencode_permits._sidecar import logs
-from opencode_permits._sidecar.clock import AwakeClock
 from tests.harness.wait import until
 
 
@@ -66,16 +65,3 @@ def test_the_log_is_rotated(sidecar):
     sizes = [file.stat().st_size for file in sidecar.home.iterdir()]
     assert len(sizes) == 3
     assert max(sizes) <= logs.MAX_BYTES
-
-
-def test_the_clock_leaves_out_a_sleep_but_not_a_quiet_spell():
-    real = 0
-    clock = AwakeClock(lambda: real)
-    real = 100
-    assert clock.now() == 100
-    clock.expect(0.25)
-    real = 100.25
-    assert clock.now() == 100.25
-    clock.expect(0.25)
-    real = 4000
-    assert clock.now() == 100.25

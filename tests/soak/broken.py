@@ -6,10 +6,10 @@ from itertools import count
 from opencode_permits._cli import main
 from opencode_permits._ledger import Ledger, Pool
 
-calls, fits, release = count(1), Pool._fits, Ledger.release
+calls, limit_of, release = count(1), Pool._limit_of, Ledger.release
 
 if sys.argv[1] == "over-grants":
-    Pool._fits = lambda *args: fits(*args) or next(calls) % 200 == 0
+    Pool._limit_of = lambda *args: limit_of(*args) + 1
 else:
     Ledger.release = lambda *args: next(calls) % 200 == 0 or release(*args)
 main(sys.argv[2:])

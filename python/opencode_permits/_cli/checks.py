@@ -10,11 +10,11 @@ from .._config.document import Document, with_options
 from .._config.options import Options, TurnOptions
 from .._config.paths import plugin_folder
 from .._config.validate import cautions
-from .._discovery import discover
 from .._errors import PermitsError
 from .._home import home
+from .._limits.turns import turn_limit
 from .._policy.requests import needs_discovery
-from .._policy.turns import turn_limit
+from .._sources.model_servers import discover
 from .._version import VERSION
 from .install import documents_here
 from .opencode import OLDEST, Version, dotted, version_of

@@ -8,7 +8,7 @@ from rich.console import ConsoleDimensions, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from .._text import duration, pool_family, printable, some
+from .._text import duration, printable, some
 
 Row = dict[str, Any]
 Listing = dict[str, list[Row]]
@@ -60,13 +60,13 @@ def top_frame(listing: Listing, stats: Row | None, size: ConsoleDimensions) -> R
     pools, held, waiting = listing["pools"], listing["leases"], listing["waiting"]
     waits = {row["pool"]: row for row in stats["waits"]}
     # A pool that has just emptied is gone from the ledger, but its waits are still of interest.
-    live = {pool_family(pool["name"]) for pool in pools}
+    live = {_family(pool) for pool in pools}
     idle = [{"name": name, "used": 0, "limit": None, "waiting": 0} for name in waits.keys() - live]
     pools = sorted(pools + idle, key=lambda pool: (-pool["waiting"], -pool["used"], pool["name"]))
     sections = [
         (
             ["POOL*", "USE", "", "QUEUE", "WAIT p50", "p95"],
-            [_pool_cells(pool, waits.get(pool_family(pool["name"]))) for pool in pools],
+            [_pool_cells(pool, waits.get(_family(pool))) for pool in pools],
         ),
         (["KEY", "HOLDER*", "PROJECT", "POOL", "AGE"], [_entry_cells(e) for e in held]),
         (["KEY", "WAITER*", "PROJECT", "WAITS FOR", "AGE"], [_entry_cells(e) for e in waiting]),
@@ -105,8 +105,10 @@ def _table(headings: list[str], rows: list[list[str]]) -> Table:
 def _pool_cells(pool: Row, waits: Row | None) -> list[str]:
     used, limit = pool["used"], pool["limit"]
     filled = min(-(-used * _BAR // limit), _BAR) if limit else 0
+    # The end of a session's id is enough to tell its step from the others.
+    name = f"{pool['family']}:…{pool['name'][-6:]}" if "family" in pool else pool["name"]
     return [
-        _short(pool["name"], 60) + (" (overridden)" if pool.get("overridden") else ""),
+        _short(name, 60) + (" (overridden)" if pool.get("overridden") else ""),
         f"[{'#' * filled:.<{_BAR}}]",
         f"{used}/{limit}" if limit else str(used),
         str(pool["waiting"]),
@@ -134,7 +136,13 @@ def _pool_names(entry: Row) -> list[str]:
 
 
 def _short(name: str, width: int = 18) -> str:
-    return f"step:…{name[-6:]}" if name.startswith("step:") else printable(name, width)
+    """Cut from the middle, since names of one kind differ at their ends."""
+    name = printable(name)
+    return name if len(name) <= width else f"{name[: width - 7]}…{name[-6:]}"
+
+
+def _family(pool: Row) -> str:
+    return str(pool.get("family", pool["name"]))
 
 
 def _share(room: int, wants: list[int]) -> list[int]:

@@ -1,7 +1,7 @@
-"""Pools, leases and waiters. No I/O, clock, logger or opencode concept belongs here."""
+"""Pools, leases, waiters and their order. Pure: it knows no I/O, clock or opencode."""
 
-from .entry import Claim, Claims, Entry
-from .ledger import Lapse, Ledger
+from .entry import Claim, Claims, Entry, PoolKey, Rank
+from .ledger import Ledger
 from .pool import Pool
 
-__all__ = ["Claim", "Claims", "Entry", "Lapse", "Ledger", "Pool"]
+__all__ = ["Claim", "Claims", "Entry", "Ledger", "Pool", "PoolKey", "Rank"]

@@ -1,32 +1,73 @@
-"""What a request asks for, and the ledger's record of it."""
+"""What is asked of the pools, and the ledger's record of it."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from itertools import count
+from typing import NamedTuple, TypeVar
+
+
+class PoolKey(str):
+    """A pool's name, whose class is the pool's kind.
+
+    It is a string because people give pools by name, in overrides and over RPC. What differs
+    between kinds is an attribute of the subclass, so that nobody has to take a name apart.
+    """
+
+    __slots__ = ()
+
+    descendants_go_first = True
+    """Whether what a holder of this pool has started outranks other waiters."""
+
+    @property
+    def family(self) -> str:
+        """The name under which people think of this pool and others like it."""
+        return self
 
 
 class Claim(NamedTuple):
-    """`weight` permits of `pool`, which is to stay within `limit`. A limit of 0 only counts."""
+    """`weight` permits of `pool`."""
 
-    pool: str
-    limit: int
+    pool: PoolKey
+    limit: int | None
+    """The limit that the pool is to stay within. 0 only counts, and None is the pool's own."""
     weight: int = 1
+    alone: bool = False
+    """Shares the pool with nothing, whatever its limit is."""
 
 
 Claims = tuple[Claim, ...]
 
 
+class Rank(NamedTuple):
+    """The lower rank goes first."""
+
+    tier: int
+    ticket: float
+
+
+_serials = count(1)
+
+
 @dataclass(eq=False, slots=True)
 class Entry:
-    """A waiter until `granted` is set, then a lease. Only the ledger writes to it."""
+    """A waiter until `granted` is set, then a lease. Once added, only the ledger writes to it."""
 
-    serial: int
-    ticket: float
-    claims: dict[str, Claim]
+    claims: Claims
+    rank: Rank
     ttl: float
-    arrived: float
-    granted: float | None = None
-    deadline: float | None = None
+    serial: int = field(default_factory=_serials.__next__, init=False)
+    granted: float | None = field(default=None, init=False)
+    deadline: float | None = field(default=None, init=False)
 
-    def place(self) -> tuple[float, int]:
+    def place(self) -> tuple[Rank, int]:
         """Every pool sorts by this, so no two waiters can each be ahead of the other."""
-        return self.ticket, self.serial
+        return self.rank, self.serial
+
+    def claim_on(self, pool: PoolKey) -> Claim:
+        for claim in self.claims:
+            if claim.pool == pool:
+                return claim
+        raise KeyError(pool)
+
+
+# The ledger hands back the entries that it was given, with whatever its user has added to them.
+E = TypeVar("E", bound=Entry)

@@ -1,83 +1,80 @@
-"""The ledger: every pool, lease and waiter, and the deadlines that end them.
+"""The ledger: every pool, lease and waiter, and the deadlines that end leases.
 
-Theory of operation: `acquire`, `release`, `amend` and `override` only record a change and mark
-the pools that it touched. Nothing is decided until the caller asks `expire` what has run out
-and `grant` what may start. So several changes can be made as one, and no permit is handed out
-between them. The caller passes the time in, and calls again by `next_deadline`.
+Theory of operation: `add`, `release`, `amend`, `set_limit` and `override` only record a change and
+mark the pools that it touched. Nothing is granted until the caller calls `grant`. So several
+changes can be made as one, and no permit is handed out between them. The caller passes the time
+in, releases what has `lapsed`, and calls again by `next_deadline`.
+
+`grant` gives the same answer as one pass over all waiters in the order of their ranks:
+
+- if an earlier waiter is next in one of its pools, a waiter waits in the lobby and keeps no room;
+- otherwise it joins the line of each pool, where it is seated if it fits and else is next;
+- one that is seated everywhere is granted.
+
+It gets there without the pass, by going over only the pools that were touched.
 """
 
 from collections.abc import Mapping
-from itertools import count
-from typing import NamedTuple
+from typing import Generic
 
 from sortedcontainers import SortedList
 
-from .entry import Claims, Entry
+from .entry import Claims, E, Entry, PoolKey, Rank
+from .lobby import Lobby
 from .pool import Pool
 
 
-class Lapse(NamedTuple):
-    """A lease that was not renewed, or a waiter that timed out standing in `blocked_by`."""
-
-    entry: Entry
-    blocked_by: list[Pool]
-
-
-class Ledger:
+class Ledger(Generic[E]):
     def __init__(self, overrides: Mapping[str, int] | None = None) -> None:
-        self.pools: dict[str, Pool] = {}
-        self.entries: dict[int, Entry] = {}
+        self.pools: dict[str, Pool[E]] = {}
+        self.entries: dict[int, E] = {}
         self.overrides = dict(overrides or {})
         self.paused_until: float | None = None
-        self._serials = count(1)
+        self._own_limits: dict[PoolKey, int] = {}
+        self._lobby: Lobby[E] = Lobby()
         self._deadlines: SortedList[tuple[float, int]] = SortedList()
-        self._touched: set[Pool] = set()
-        self._candidates: set[Entry] = set()
+        self._touched: set[Pool[E]] = set()
+        self._candidates: set[E] = set()
 
-    def acquire(
-        self,
-        claims: Claims,
-        *,
-        now: float,
-        ticket: float,
-        ttl: float,
-        timeout: float | None = None,
-        held: bool = False,
-    ) -> Entry:
-        """Queue for all of `claims` at once. Work that is already `held` is counted instead."""
-        entry = Entry(next(self._serials), ticket, {c.pool: c for c in claims}, ttl, now)
+    def add(self, entry: E, *, now: float, held: bool = False) -> None:
+        """Queue for all of an entry's claims at once. What is already `held` is counted instead."""
         self.entries[entry.serial] = entry
         if held:
             entry.granted = now
-            self._schedule(entry, now + ttl)
-        elif timeout is not None:
-            self._schedule(entry, now + timeout)
+            self._schedule(entry, now + entry.ttl)
         self._join(entry)
-        return entry
 
-    def release(self, entry: Entry) -> None:
+    def release(self, entry: E) -> None:
         """End a lease or withdraw a waiter. Does nothing the second time."""
         if self.entries.pop(entry.serial, None):
             self._schedule(entry, None)
             self._leave(entry)
 
-    def renew(self, entry: Entry, *, now: float, ttl: float | None = None) -> None:
+    def renew(self, entry: E, *, now: float, ttl: float | None = None) -> None:
         """Start a lease's TTL again. A waiter's has not begun, so it is left as it is."""
         entry.ttl = ttl or entry.ttl
         if entry.granted is not None and entry.serial in self.entries:
             self._schedule(entry, now + entry.ttl)
 
-    def amend(self, entry: Entry, claims: Claims, ticket: float | None = None) -> None:
-        """Change what an entry claims. A lease stays a lease, and a waiter keeps its ticket
-        unless it is given another."""
-        amended = {c.pool: c for c in claims}, entry.ticket if ticket is None else ticket
-        if entry.serial in self.entries and amended != (entry.claims, entry.ticket):
+    def amend(self, entry: E, claims: Claims, rank: Rank) -> None:
+        """Change what an entry claims, and its rank. A lease stays a lease."""
+        if entry.serial in self.entries and (claims, rank) != (entry.claims, entry.rank):
             self._leave(entry)
-            entry.claims, entry.ticket = amended
+            entry.claims, entry.rank = claims, rank
             self._join(entry)
 
+    def set_limit(self, key: PoolKey, limit: int) -> bool:
+        """Move a pool's own limit, which lasts while the pool is empty too. True if it moved."""
+        if limit == self._own_limits.get(key, 0):
+            return False
+        self._own_limits[key] = limit
+        if pool := self.pools.get(key):
+            pool.own = limit
+            self._touched.add(pool)
+        return True
+
     def override(self, name: str, limit: int | None) -> None:
-        """Replace every limit that is named for a pool, until reset with None."""
+        """Replace every other limit of a pool, until reset with None."""
         if limit is None:
             self.overrides.pop(name, None)
         else:
@@ -90,31 +87,32 @@ class Ledger:
         """Grant nothing before `until`, so that running work can be counted first."""
         self.paused_until = until
 
-    def expire(self, now: float) -> list[Lapse]:
-        """Reclaim the leases, and withdraw the waiters, whose deadlines have passed."""
-        lapses = []
-        while self._deadlines and self._deadlines[0][0] <= now:
-            entry = self.entries[self._deadlines[0][1]]
-            lapses.append(Lapse(entry, self.blocked_by(entry)))
-            self.release(entry)
-        return lapses
+    def lapsed(self, now: float) -> E | None:
+        """A lease whose deadline has passed, for the caller to release before it asks again."""
+        if self._deadlines and self._deadlines[0][0] <= now:
+            return self.entries[self._deadlines[0][1]]
+        return None
 
-    def grant(self, now: float) -> list[Entry]:
-        """Turn every waiter that is seated in all its pools into a lease, in ticket order."""
+    def grant(self, now: float) -> list[E]:
+        """Turn every waiter that is seated in all its pools into a lease, in the order of rank."""
+        # Settle every pool first: a seat in a pool that is not settled may be about to go.
+        while self._touched:
+            self._settle(self._touched.pop())
         if self.paused_until is not None and now < self.paused_until:
             return []
         self.paused_until = None
-        # Settle every pool first: a seat in a pool that is not settled may be about to go.
-        for pool in self._touched:
-            self._candidates.update(pool.settle())
-        self._touched.clear()
-        granted = [entry for entry in self._candidates if not self.blocked_by(entry)]
+        granted = [
+            waiter
+            for waiter in self._candidates
+            if all(pool.has_seat(waiter) for pool in self.pools_of(waiter))
+        ]
         self._candidates.clear()
         granted.sort(key=Entry.place)
         for entry in granted:
             # A seat becomes a lease of the same weight, so the pools stay settled.
-            pools = [self.pools[name] for name in entry.claims]
+            pools = self.pools_of(entry)
             for pool in pools:
+                pool.leave_line(entry)
                 pool.remove(entry)
             entry.granted = now
             for pool in pools:
@@ -128,33 +126,71 @@ class Ledger:
             return self.paused_until if first is None else first
         return min(first, self.paused_until)
 
-    def blocked_by(self, entry: Entry) -> list[Pool]:
-        """The pools that have no room for a waiter yet."""
-        if entry.granted is not None:
+    def pools_of(self, entry: E) -> list[Pool[E]]:
+        return [self.pools[claim.pool] for claim in entry.claims]
+
+    def blocked_by(self, waiter: E) -> list[Pool[E]]:
+        """The pools that have no room for a waiter yet, or keep it for an earlier one."""
+        if waiter.granted is not None:
             return []
-        return [pool for name in entry.claims if not (pool := self.pools[name]).has_seat(entry)]
+        if waiter in self._lobby:
+            return [pool for pool in self.pools_of(waiter) if pool.is_closed_to(waiter)]
+        return [pool for pool in self.pools_of(waiter) if not pool.has_seat(waiter)]
 
-    def _join(self, entry: Entry) -> None:
-        for name in entry.claims:
-            if name not in self.pools:
-                self.pools[name] = Pool(name, self.overrides.get(name))
-            self.pools[name].add(entry)
-            self._touched.add(self.pools[name])
+    def _join(self, entry: E) -> None:
+        for key, *_ in entry.claims:
+            if key not in self.pools:
+                self.pools[key] = Pool(key, self._own_limits.get(key, 0), self.overrides.get(key))
+            self.pools[key].add(entry)
+            self._touched.add(self.pools[key])
         if entry.granted is None:
-            self._candidates.add(entry)
+            self._line_up(entry)
 
-    def _leave(self, entry: Entry) -> None:
-        self._candidates.discard(entry)
-        for name in entry.claims:
-            pool = self.pools[name]
+    def _leave(self, entry: E) -> None:
+        if entry in self._lobby:
+            self._lobby.remove(entry)
+        elif entry.granted is None:
+            self._leave_lines(entry)
+        for pool in self.pools_of(entry):
             pool.remove(entry)
             if pool.empty:
-                del self.pools[name]
+                del self.pools[pool.key]
                 self._touched.discard(pool)
             else:
                 self._touched.add(pool)
 
-    def _schedule(self, entry: Entry, deadline: float | None) -> None:
+    def _settle(self, pool: Pool[E]) -> None:
+        """Seat whoever fits, and then let one waiter in from the lobby or send some back to it."""
+        self._candidates.update(pool.settle())
+        for waiter in pool.behind_the_next():
+            self._leave_lines(waiter)
+            self._lobby.add(waiter, held_back_by=pool)
+        first = self._lobby.first_parked_at(pool)
+        if first and not pool.is_closed_to(first):
+            self._lobby.remove(first)
+            self._line_up(first)
+            self._touched.add(pool)
+
+    def _line_up(self, waiter: E) -> None:
+        """Into the line of each of its pools, or into the lobby if one of them is closed to it."""
+        pools = self.pools_of(waiter)
+        for pool in pools:
+            self._candidates.update(pool.settle())
+            if pool.is_closed_to(waiter):
+                self._lobby.add(waiter, held_back_by=pool)
+                return
+        for pool in pools:
+            pool.join_line(waiter)
+        self._touched.update(pools)
+        self._candidates.add(waiter)
+
+    def _leave_lines(self, waiter: E) -> None:
+        self._candidates.discard(waiter)
+        for pool in self.pools_of(waiter):
+            pool.leave_line(waiter)
+            self._touched.add(pool)
+
+    def _schedule(self, entry: E, deadline: float | None) -> None:
         if entry.deadline is not None:
             self._deadlines.remove((entry.deadline, entry.serial))
         entry.deadline = deadline

@@ -1,134 +1,168 @@
-"""One pool: who holds its permits, and which waiters there is room for.
+"""One pool: its limit, who holds its permits, and which waiters it keeps room for.
 
-Think of a restaurant. Holders are eating. The front of the line is *seated* as far as the
-tables go, and the rest stand. A waiter that needs several pools keeps its seat in one while it
-stands in another, and is granted once it is seated in all.
+Think of a restaurant. Holders are eating. Waiters in the *line* are *seated* as far as the tables
+go, and the first for whom there is no table is *next*. A waiter that needs several pools keeps
+its seat in one while it is next in another, and is granted once it is seated in all. Nobody
+stands in line behind the next: they wait in the lobby (lobby.py), where they keep no seat.
 
-Plain first-come-first-served would be simpler, but there a waiter stuck on one pool stops
-everyone behind it in its other pools, however much room they have. Letting later waiters take
-whatever is free would starve heavy ones. A seat lets others pass only into room that nobody
-ahead of them needs.
+Plain first-come-first-served would be simpler, but there a waiter that is stuck on one pool stops
+everyone behind it in its other pools, however much room those have. Seating every waiter does
+much the same, since a long queue for one pool soon fills the seats of another. And letting later
+waiters take whatever is free would starve heavy ones.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import Generic, TypeAlias
 
 from sortedcontainers import SortedKeyList
 
-from .entry import Claim, Entry
+from .entry import Claim, E, Entry, PoolKey, Rank
+
+Queue: TypeAlias = "SortedKeyList[E, tuple[Rank, int]]"
 
 
-class _Group:
+def new_queue() -> "Queue[E]":
+    return SortedKeyList(key=Entry.place)
+
+
+class _Group(dict[Claim, set[E]]):
     """Entries filed by their claim, so that usage is derived from them without visiting each."""
 
-    __slots__ = ("by_claim",)
+    __slots__ = ()
 
-    def __init__(self) -> None:
-        self.by_claim: dict[Claim, set[Entry]] = {}
+    def add(self, entry: E, claim: Claim) -> None:
+        self.setdefault(claim, set()).add(entry)
 
-    def add(self, entry: Entry, claim: Claim) -> None:
-        self.by_claim.setdefault(claim, set()).add(entry)
+    def remove(self, entry: E, claim: Claim) -> None:
+        self[claim].remove(entry)
+        if not self[claim]:
+            del self[claim]
 
-    def remove(self, entry: Entry, claim: Claim) -> None:
-        self.by_claim[claim].remove(entry)
-        if not self.by_claim[claim]:
-            del self.by_claim[claim]
-
-    def has(self, entry: Entry, claim: Claim) -> bool:
-        return entry in self.by_claim.get(claim, ())
+    def counts(self) -> list[tuple[Claim, int]]:
+        return [(claim, len(entries)) for claim, entries in self.items()]
 
 
-class Pool:
+class Pool(Generic[E]):
     """The ledger changes a pool; others may read it."""
 
-    __slots__ = ("_holders", "_line", "_seats", "name", "override", "seated")
+    __slots__ = ("_holders", "_line", "_seated", "_seats", "_waiters", "key", "override", "own")
 
-    def __init__(self, name: str, override: int | None) -> None:
-        self.name = name
+    def __init__(self, key: PoolKey, own: int, override: int | None) -> None:
+        self.key = key
+        self.own = own
+        """The limit of every claim that names none."""
         self.override = override
-        self._holders = _Group()
-        self._seats = _Group()
-        self._line: SortedKeyList[Entry, tuple[float, int]] = SortedKeyList(key=Entry.place)
-        self.seated = 0  # how many at the front of the line
+        """A limit that a person set, which replaces all others."""
+        self._holders: _Group[E] = _Group()
+        self._waiters: Queue[E] = new_queue()  # those in line, and those in the lobby
+        self._line: Queue[E] = new_queue()
+        self._seats: _Group[E] = _Group()
+        self._seated = 0  # how many at the front of the line
 
     @property
     def used(self) -> int:
-        return sum(claim.weight * len(held) for claim, held in self._holders.by_claim.items())
+        weight = sum(claim.weight * count for claim, count in self._holders.counts())
+        return max(weight, self.limit) if any(claim.alone for claim in self._holders) else weight
 
     @property
     def limit(self) -> int:
         """The limit that the next grant must keep."""
-        if self.override is not None:
-            return self.override
-        claims = [*self._holders.by_claim, *(e.claims[self.name] for e in self._line.islice(0, 1))]
-        return min((claim.limit for claim in claims if claim.limit), default=0)
+        first = (waiter.claim_on(self.key) for waiter in self._waiters.islice(0, 1))
+        return self._limit_of(chain(self._holders, first))
 
     @property
     def waiting(self) -> int:
-        return len(self._line)
+        return len(self._waiters)
 
     @property
     def empty(self) -> bool:
-        return not self._holders.by_claim and not self._line
+        return not self._holders and not self._waiters
 
-    def holders(self) -> list[Entry]:
-        held = (entry for entries in self._holders.by_claim.values() for entry in entries)
-        return sorted(held, key=Entry.place)
+    def holders(self) -> list[E]:
+        return sorted(chain.from_iterable(self._holders.values()), key=Entry.place)
 
-    def waiters(self, stop: int | None = None) -> Iterator[Entry]:
-        return self._line.islice(0, stop)
+    def line(self) -> Iterator[E]:
+        """The seated waiters, and then the next."""
+        return iter(self._line)
 
-    def ahead_of(self, waiter: Entry) -> int:
-        return self._line.bisect_key_left(waiter.place())
+    def ahead_of(self, waiter: E) -> int:
+        return self._waiters.bisect_key_left(waiter.place())
 
-    def has_seat(self, waiter: Entry) -> bool:
-        return self._seats.has(waiter, waiter.claims[self.name])
+    def has_seat(self, waiter: E) -> bool:
+        return waiter in self._seats.get(waiter.claim_on(self.key), ())
 
-    def add(self, entry: Entry) -> None:
-        claim = entry.claims[self.name]
-        if entry.granted is not None:
-            self._holders.add(entry, claim)
-            return
-        if self.seated and self.ahead_of(entry) < self.seated:
-            # An early ticket. If this overfills the pool, `settle` stands the last ones up.
-            self._seats.add(entry, claim)
-            self.seated += 1
-        self._line.add(entry)
+    def is_closed_to(self, waiter: E) -> bool:
+        """True if an earlier waiter is next here, so that this one may not join the line."""
+        return self._seated < len(self._line) and self._line[self._seated].place() < waiter.place()
 
-    def remove(self, entry: Entry) -> None:
-        claim = entry.claims[self.name]
-        if entry.granted is not None:
-            self._holders.remove(entry, claim)
-            return
-        if self._seats.has(entry, claim):
-            self._seats.remove(entry, claim)
-            self.seated -= 1
-        self._line.remove(entry)
+    def would_fit(self, entries: Iterable[E]) -> bool:
+        """Whether these entries could all hold the pool at once, if nobody else did."""
+        return self._fits([(entry.claim_on(self.key), 1) for entry in entries])
 
-    def settle(self) -> list[Entry]:
+    def add(self, entry: E) -> None:
+        if entry.granted is None:
+            self._waiters.add(entry)
+        else:
+            self._holders.add(entry, entry.claim_on(self.key))
+
+    def remove(self, entry: E) -> None:
+        """A waiter must have left the line."""
+        if entry.granted is None:
+            self._waiters.remove(entry)
+        else:
+            self._holders.remove(entry, entry.claim_on(self.key))
+
+    def join_line(self, waiter: E) -> None:
+        if self._seated and waiter.place() < self._line[self._seated - 1].place():
+            # It outranks a seated waiter. If the pool is now too full, `settle` unseats the last.
+            self._seats.add(waiter, waiter.claim_on(self.key))
+            self._seated += 1
+        self._line.add(waiter)
+
+    def leave_line(self, waiter: E) -> None:
+        if self.has_seat(waiter):
+            self._seats.remove(waiter, waiter.claim_on(self.key))
+            self._seated -= 1
+        self._line.remove(waiter)
+
+    def settle(self) -> list[E]:
         """Seat the longest front of the line that fits. Returns the newly seated."""
-        while self.seated and not self._fits():
-            self.seated -= 1
-            last = self._line[self.seated]
-            self._seats.remove(last, last.claims[self.name])
+        while self._seated and not self._fits(self._load()):
+            self._seated -= 1
+            last = self._line[self._seated]
+            self._seats.remove(last, last.claim_on(self.key))
         newly = []
-        while self.seated < len(self._line):
-            first = self._line[self.seated]
-            if not self._fits(first.claims[self.name]):
+        while self._seated < len(self._line):
+            first = self._line[self._seated]
+            claim = first.claim_on(self.key)
+            if not self._fits([*self._load(), (claim, 1)]):
                 break
-            self._seats.add(first, first.claims[self.name])
-            self.seated += 1
+            self._seats.add(first, claim)
+            self._seated += 1
             newly.append(first)
         return newly
 
-    def _fits(self, extra: Claim | None = None) -> bool:
-        count, weight, limit = (1, extra.weight, extra.limit) if extra else (0, 0, 0)
-        for group in (self._holders, self._seats):
-            for claim, entries in group.by_claim.items():
-                count += len(entries)
-                weight += claim.weight * len(entries)
-                if claim.limit and not 0 < limit <= claim.limit:
-                    limit = claim.limit
+    def behind_the_next(self) -> list[E]:
+        """Waiters that were overtaken, or unseated, and so belong in the lobby."""
+        return self._line[self._seated + 1 :] if len(self._line) > self._seated + 1 else []
+
+    def _load(self) -> list[tuple[Claim, int]]:
+        return self._holders.counts() + self._seats.counts()
+
+    def _fits(self, load: list[tuple[Claim, int]]) -> bool:
+        entries, weight, alone = 0, 0, False
+        for claim, count in load:
+            entries += count
+            weight += claim.weight * count
+            alone = alone or claim.alone
+        if entries == 1:
+            return True  # even if it is heavier than the whole pool, or it could never run
+        limit = self._limit_of(claim for claim, _ in load)
+        return not alone and (not limit or weight <= limit)
+
+    def _limit_of(self, claims: Iterable[Claim]) -> int:
         if self.override is not None:
-            limit = self.override
-        # One request always fits: if it is heavier than the pool, it runs alone.
-        return not limit or weight <= limit or count == 1
+            return self.override
+        limits = (self.own if claim.limit is None else claim.limit for claim in claims)
+        return min(filter(None, limits), default=0)

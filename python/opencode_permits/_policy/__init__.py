@@ -1,1 +1,1 @@
-"""Options and a fact in, claims out. Knows opencode, and nothing of sockets or time."""
+"""Facts to claims. Pure: it knows opencode, and nothing of sockets or time."""

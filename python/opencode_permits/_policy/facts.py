@@ -81,7 +81,7 @@ class Request(_InSession):
 Fact = Annotated[Call | Subagent | Request, Field(discriminator="kind")]
 
 
-class Outcome(Model):
+class Reply(Model):
     """How a model request went, in the provider's own words."""
 
     usage: dict[str, Count] = Field(default={})

@@ -1,26 +1,23 @@
 """The pools of a model request, and what its failure means."""
 
 import re
-from typing import NamedTuple
 
 from .._config.options import ModelOptions, Options
 from .._ledger import Claim, Claims
 from .facts import Request
+from .pools import Requests, Tokens
 
 # The cache that all requests share ran out. A prompt that is too long by itself is worded
 # otherwise, and is opencode's to handle, by compacting.
 _OVERFLOW = re.compile(r"context size has been exceeded|failed to find free space in the KV", re.I)
 
 
-class Capacity(NamedTuple):
-    """What a model server has loaded."""
-
-    tokens: int
-    slots: int
+def model_keys(provider: str, model: str) -> tuple[str, str]:
+    return provider, f"{provider}/{model}"
 
 
 def entries_for(options: Options, request: Request) -> dict[str, ModelOptions]:
-    keys = request.provider, f"{request.provider}/{request.model}"
+    keys = model_keys(request.provider, request.model)
     return {key: options.models[key] for key in keys if key in options.models}
 
 
@@ -29,8 +26,9 @@ def needs_discovery(entry: ModelOptions) -> bool:
 
 
 def request_claims(
-    options: Options, request: Request, *, prompt: int, capacity: Capacity | None, alone: bool
+    options: Options, request: Request, *, prompt: int, discovered: bool, alone: bool
 ) -> Claims:
+    """If the server's capacity has been `discovered`, "auto" follows the pools' own limits."""
     entries = entries_for(options, request)
     # The answer has one length whichever pool counts it: the model's own setting wins.
     stated = [e for e in entries.values() if "output_reserve" in e.model_fields_set]
@@ -39,18 +37,14 @@ def request_claims(
 
     claims = []
     for key, entry in entries.items():
-        slots, tokens = _limits(entry, capacity)
-        claims.append(Claim(f"requests:{key}", slots, max(slots, 1) if alone else 1))
-        if tokens:
-            claims.append(Claim(f"tokens:{key}", tokens, max(weight, tokens) if alone else weight))
+        slots = None if entry.concurrency == "auto" else entry.concurrency
+        tokens = None if entry.tokens == "auto" else entry.tokens
+        if needs_discovery(entry) and not discovered:
+            slots, tokens = 1, tokens or 0
+        claims.append(Claim(Requests(key), slots, 1, alone))
+        if tokens != 0:
+            claims.append(Claim(Tokens(key), tokens, weight, alone))
     return tuple(claims)
-
-
-def _limits(entry: ModelOptions, capacity: Capacity | None) -> tuple[int, int]:
-    tokens, slots = capacity or (0, 1)
-    if entry.concurrency != "auto" and (capacity or entry.tokens != "auto"):
-        slots = entry.concurrency
-    return slots, tokens if entry.tokens == "auto" else entry.tokens
 
 
 def is_overflow(error: str | None) -> bool:

@@ -2,11 +2,11 @@
 
 from collections.abc import Hashable, Mapping
 from math import ceil
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
+from .._outcome import Usage
+from .._recent import Recent
 from .facts import Request, TextSize
-
-V = TypeVar("V")
 
 # Tokens for each thing counted. Fitted to err high: see "Token estimates" in docs/figures.md.
 _RATES = {
@@ -19,33 +19,20 @@ _RATES = {
     "wide": 0.6,
     "media": 1600,
 }
+# The margin on a first request that is judged by another session's.
 _UNLIKENESS = 1.1
-_REMEMBERED = 2000
-
-
-def remember(recent: dict[Hashable, V], key: Hashable, value: V) -> None:
-    """Keep only the newest, so that a sidecar that lives for weeks stays small."""
-    recent.pop(key, None)
-    recent[key] = value
-    if len(recent) > _REMEMBERED:
-        del recent[next(iter(recent))]
 
 
 def tokens_in(size: TextSize) -> float:
     return float(sum(rate * getattr(size, name) for name, rate in _RATES.items()))
 
 
-class Usage(NamedTuple):
-    prompt: int
-    cached: int
-
-    @classmethod
-    def of(cls, counts: Mapping[str, int]) -> "Usage":
-        """Anthropic reports cached tokens beside `input_tokens`; OpenAI, within them."""
-        read = counts.get("cache_read_input_tokens", 0)
-        beside = read + counts.get("cache_creation_input_tokens", 0)
-        prompt = counts.get("prompt_tokens") or counts.get("input_tokens", 0) + beside
-        return cls(prompt, read or counts.get("cached_tokens", 0))
+def usage_in(counts: Mapping[str, int]) -> Usage:
+    """Anthropic reports cached tokens beside `input_tokens`; OpenAI, within them."""
+    read = counts.get("cache_read_input_tokens", 0)
+    beside = read + counts.get("cache_creation_input_tokens", 0)
+    prompt = counts.get("prompt_tokens") or counts.get("input_tokens", 0) + beside
+    return Usage(prompt, read or counts.get("cached_tokens", 0))
 
 
 class _Report(NamedTuple):
@@ -56,8 +43,8 @@ class _Report(NamedTuple):
 
 class Estimator:
     def __init__(self) -> None:
-        self._latest: dict[Hashable, _Report] = {}
-        self._openings: dict[Hashable, _Report] = {}
+        self._latest: Recent[Hashable, _Report] = Recent()
+        self._openings: Recent[Hashable, _Report] = Recent()
 
     def prompt(self, request: Request) -> int:
         text, tools = tokens_in(request.text), tokens_in(request.tools)
@@ -70,15 +57,16 @@ class Estimator:
             known, new = alike * _scale(last) * _UNLIKENESS, text + tools - alike
         else:
             return ceil(text + tools)
-        # Only ever upwards: a tokenizer that is thrifty with prose may not be with the next file.
+        # New text is scaled up if we counted too few before, but never down: a tokenizer that is
+        # thrifty with prose may not be with the next file.
         return ceil(known + new * max(_scale(last), 1))
 
     def learn(self, request: Request, prompt: int) -> None:
         report = _Report(prompt, tokens_in(request.text), tokens_in(request.tools))
         if report.prompt and report.text:
             if thread_of(request) not in self._latest:
-                remember(self._openings, _kind_of(request), report)
-            remember(self._latest, thread_of(request), report)
+                self._openings[_kind_of(request)] = report
+            self._latest[thread_of(request)] = report
 
 
 def _scale(report: _Report) -> float:

@@ -1,1 +1,1 @@
-"""The process that owns the ledger: its socket, its timer, and its start and exit."""
+"""The sidecar as a process: its start, its exit, its log, and the wiring of its parts."""

@@ -1,0 +1,7 @@
+"""Takes calls, subagents, model requests and processes through their stages.
+
+Stages are always taken in this order, which is why the work of opencodes cannot deadlock:
+
+    a call:     its step, its subagent's slot, its named pools
+    a request:  its subagent's slot, the warm-up of its prefix, its model's pools
+"""

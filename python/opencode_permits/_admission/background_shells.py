@@ -1,0 +1,67 @@
+"""Fails a call that has long waited only for its own session's background shells.
+
+A background shell may be a build that will end, or a dev server that never will. In the second
+case only the agent that started it can stop it, and that agent is the one who waits.
+"""
+
+from collections.abc import Mapping
+
+from .._errors import Code
+from .._ledger import Pool
+from .._outcome import Outcome
+from .._policy.facts import Call, Fact
+from .._scheduler import Alarm, Scheduler, Stage, Work
+from .._text import duration, printable, some
+
+PATIENCE = 120.0
+_CHECK = 1.0
+
+
+class BackgroundShells:
+    def __init__(self, scheduler: Scheduler, facts: Mapping[Work, Fact]) -> None:
+        self._scheduler = scheduler
+        self._facts = facts
+        self._next_check: Alarm | None = None
+        self._blocked_since: dict[Stage, float] = {}
+
+    def watch(self) -> None:
+        """Call when a call has left a shell running."""
+        if self._next_check is None:
+            self._next_check = self._scheduler.clock.call_later(_CHECK, self._check)
+
+    def _check(self) -> None:
+        self._next_check = None
+        now = self._scheduler.clock.now()
+        shells = {w: f.shell for w, f in self._facts.items() if isinstance(f, Call) and f.shell}
+        roots = {work.about.root for work in shells}
+        waiters = [s for w in self._facts if w.about.root in roots for s in w.stages if s.waiting]
+        earlier, self._blocked_since = self._blocked_since, {}
+        for waiter in waiters:
+            blockers = self._blockers(waiter, set()) if waiter.waiting else set()
+            root = waiter.work.about.root
+            if blockers and all(work in shells and work.about.root == root for work in blockers):
+                self._blocked_since[waiter] = earlier.get(waiter, now)
+                if now - self._blocked_since[waiter] >= PATIENCE:
+                    self._fail(waiter, [f"{shells[w]} (`{w.about.label}`)" for w in blockers])
+        if shells:
+            self.watch()
+
+    def _blockers(self, waiter: Stage, seen: set[Pool[Stage]]) -> set[Work]:
+        """The holders that a waiter is stuck behind, directly or through earlier waiters."""
+        found: set[Work] = set()
+        for pool in self._scheduler.blocked_by(waiter):
+            if pool not in seen:
+                seen.add(pool)
+                found.update(lease.work for lease in pool.holders())
+                for earlier in filter(pool.has_seat, pool.line()):
+                    found |= self._blockers(earlier, seen)
+        return found
+
+    def _fail(self, waiter: Stage, shells: list[str]) -> None:
+        pools: list[str] = [pool.key for pool in self._scheduler.blocked_by(waiter)]
+        message = (
+            f"waited {duration(PATIENCE * 1000)} for pool {some(pools)}, which this session's own"
+            f" background shell {printable(some(sorted(shells)))} holds."
+            " Stop that shell or wait for it to finish, then try again."
+        )
+        self._scheduler.end([waiter.work], Outcome(Code.WEDGED, message))

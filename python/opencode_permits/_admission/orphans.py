@@ -1,0 +1,20 @@
+"""Keeps counting a command whose `run` wrapper was killed, until the command ends too."""
+
+from .._outcome import Outcome
+from .._scheduler import Scheduler, Work
+from .._sources.processes import Command
+
+_CHECK = 0.2
+
+
+def adopt(scheduler: Scheduler, work: Work, command: Command) -> None:
+    def renew() -> None:
+        if command.is_running() and not work.outcome:
+            scheduler.renew([work])
+            scheduler.clock.call_later(_CHECK, renew)
+        else:
+            scheduler.end([work], Outcome(reclaimed="wrapper killed, command ended"))
+
+    work.about = work.about._replace(note=f"wrapper gone, pid {command.pid} runs on")
+    scheduler.refresh([work])
+    renew()

@@ -1,0 +1,163 @@
+"""A folder that opencode runs in, with its options: takes its facts through their stages."""
+
+from collections.abc import Sequence
+
+from .._config.options import CONTAINER_TOOLS, SUBAGENT_TOOLS, Options
+from .._config.validate import validate
+from .._errors import Code, PermitsError, RpcError
+from .._outcome import LAPSED, Outcome
+from .._policy import calls
+from .._policy.facts import Call, Fact, Reply, Request, Subagent
+from .._policy.tokens import usage_in
+from .._scheduler import About, Work
+from .background_shells import BackgroundShells
+from .client import Client
+from .model_requests import ModelRequests
+from .subagents import Subagents
+
+
+class Project:
+    def __init__(self, client: Client, models: ModelRequests) -> None:
+        self.folder = ""
+        self.options = Options()
+        self._client = client
+        self._scheduler = client.scheduler
+        self._models = models
+        self._ancestors: Sequence[str] = ()
+        self._facts: dict[Work, Fact] = {}
+        self._subagents = Subagents(client.scheduler)
+        self._shells = BackgroundShells(client.scheduler, self._facts)
+        self._warned: set[str] = set()
+
+    def configure(
+        self, folder: str, options: object, last_valid: object, ancestors: Sequence[str]
+    ) -> bool:
+        """Options apply to what is running or queued too. False if `last_valid` had to be kept."""
+        self._warned.clear()
+        try:
+            self.options, accepted = validate(options), True
+        except PermitsError as error:
+            if last_valid is None:
+                message = f"fix the plugin's options in opencode.json: {error}"
+                raise RpcError(Code.BAD_OPTIONS, message) from None
+            self.options, accepted = validate(last_valid), False
+            self.warn(f"keeping the last valid options, because {error}")
+        self.folder, self._ancestors = folder, ancestors
+        for work, fact in self._facts.items():
+            work.about, work.ttl, work.timeout = self._about(fact), self._ttl, self._timeout
+        self._scheduler.renew(self._facts)
+        self._scheduler.refresh(self._facts)
+        return accepted
+
+    async def begin(self, id: str, fact: Fact, *, ticket: float, held: bool, waited: float) -> None:
+        """Returns when the work may start. `waited` is the time it spent with earlier sidecars."""
+        about = self._about(fact)
+        work = Work(id, self, about, ticket, self._ttl, self._timeout, held, self._ancestors)
+        self._client.add(work)
+        self._facts[work] = fact
+        with self._scheduler.admitting(work, waited=waited):
+            match fact:
+                case Call():
+                    await self._admit_call(work, fact)
+                case Request():
+                    await self._admit_request(work, fact)
+                case Subagent():
+                    self._admit_subagent(work, fact)
+
+    def update(self, id: str, fact: Fact) -> None:
+        work = self._client.works.get(id)
+        if work is None or work not in self._facts or fact.kind != self._facts[work].kind:
+            return
+        self._facts[work], work.about = fact, self._about(fact)
+        self._scheduler.refresh([work])
+        if isinstance(fact, Call) and fact.shell:
+            self._subagents.stop(fact.session, work)
+            self._shells.watch()
+        if isinstance(fact, Request) and fact.responding:
+            self._models.responding(work, fact)
+
+    def finish(self, id: str, reply: Reply) -> bool:
+        """End a model request. True if it should be tried again at once."""
+        work, usage = self._client.works.get(id), usage_in(reply.usage)
+        fact = self._facts.get(work) if work else None
+        retry = isinstance(fact, Request) and self._models.answered(
+            self.options, fact, usage, reply.error
+        )
+        self._client.release(id, Outcome(usage=usage))
+        return retry
+
+    def warn(self, message: str) -> None:
+        """Each warning is given once for each set of options."""
+        if message not in self._warned:
+            self._warned.add(message)
+            self._client.peer.warn(message)
+
+    def ended(self, work: Work, outcome: Outcome) -> None:
+        self._client.ended(work, outcome)
+        fact = self._facts.pop(work)
+        self._subagents.stop(fact.session, work)
+        if isinstance(fact, Request):
+            self._models.ended(work, fact)
+        if outcome is LAPSED:
+            # The shim renews all its work at once, so opencode is frozen. Left in line, each of
+            # its waiters would be granted in turn and waste a TTL. It restates when it wakes.
+            self._client.peer.hang_up()
+            self._client.close(Outcome(reclaimed=LAPSED.reclaimed))
+
+    async def _admit_call(self, work: Work, call: Call) -> None:
+        def latest() -> Call:
+            fact = self._facts.get(work)
+            return fact if isinstance(fact, Call) else call
+
+        await self._scheduler.take(work, lambda: calls.step_claims(self.options, latest()))
+        if call.tool in SUBAGENT_TOOLS and not call.background:
+            self._subagents.start_child(call.session, work)
+        if call.tool in CONTAINER_TOOLS:
+            return
+        if call.shell:
+            self._shells.watch()
+        while True:
+            if not call.shell:
+                await self._subagents.take_slot(call.session, work)
+            pools = await self._scheduler.take(
+                work, lambda: calls.pool_claims(self.options, self.folder, latest())
+            )
+            if call.shell or self._subagents.has_slot(call.session):
+                return
+            # While this call waited, its subagent's slot was taken back to end a deadlock. To wait
+            # for a new slot with the pools in hand would be the wrong order, so start again.
+            self._scheduler.drop(pools)
+
+    async def _admit_request(self, work: Work, request: Request) -> None:
+        if request.purpose != "title":
+            await self._subagents.take_slot(request.session, work)
+        await self._models.admit(work, request, self)
+
+    def _admit_subagent(self, work: Work, subagent: Subagent) -> None:
+        """It takes no slot yet: its first request or call does."""
+        self._subagents.add(
+            work,
+            subagent.lineage,
+            lambda: calls.subagent_claims(self.options, self.folder, subagent),
+        )
+
+    @property
+    def _ttl(self) -> float:
+        return self.options.lease.ttl_ms / 1000
+
+    @property
+    def _timeout(self) -> float | None:
+        return self.options.queue.timeout_ms / 1000 or None
+
+    def _about(self, fact: Fact) -> About:
+        note = None
+        match fact:
+            case Subagent():
+                label, tool = f"subagent …{fact.session[-6:]}", "subagent"
+            case Request():
+                label, tool = f"{fact.purpose} request to {fact.model}", "model request"
+            case Call():
+                label, tool = calls.matched_command(self.options, fact) or fact.tool, fact.tool
+                note = "permission prompt" if fact.prompting else None
+                note = f"background shell {fact.shell}" if fact.shell else note
+        return About(label[:200], tool[:200], fact.session, fact.root, self.folder, note)

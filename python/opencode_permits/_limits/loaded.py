@@ -1,0 +1,15 @@
+"""The room in the pools of a local model server, from what it says that it has loaded."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class Capacity(NamedTuple):
+    tokens: int
+    slots: int
+
+
+def shared_by(loaded: Iterable[Capacity]) -> Capacity:
+    """The room in a pool that covers several models. It must not overflow any one of them."""
+    tokens, slots = zip(*loaded, strict=True)
+    return Capacity(min(tokens), min(slots))

@@ -1,0 +1,1 @@
+"""The server, JSON-RPC, OpenRPC, and each method beside its messages."""

@@ -1,0 +1,70 @@
+"""What a method can reach: its connection's own work, and what all connections share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .._admission.client import Client
+from .._admission.model_requests import ModelRequests
+from .._admission.project import Project
+from .._history.notices import Notices
+from .._history.statistics import Statistics
+from .._model import Answer
+from .._precache.bases import Bases
+from .._scheduler import Id, Scheduler
+from . import bounds
+from .notifications import NAMES, Notice, Revoked, Waiting
+
+
+@dataclass(frozen=True)
+class Services:
+    scheduler: Scheduler
+    models: ModelRequests
+    bases: Bases
+    statistics: Statistics
+    notices: Notices
+    stop: Callable[[str], None]
+
+
+class Connection:
+    def __init__(
+        self, services: Services, send: Callable[[str, Answer], None], abort: Callable[[], None]
+    ) -> None:
+        self.services = services
+        self.client = Client(services.scheduler, self, bounds.IDS_PER_CONNECTION)
+        self._project: Project | None = None
+        self._send = send
+        self._abort = abort
+
+    @property
+    def is_shim(self) -> bool:
+        return self._project is not None
+
+    @property
+    def project(self) -> Project:
+        if self._project is None:
+            self._project = Project(self.client, self.services.models)
+            self.services.notices.subscribe(self._project, self)
+        return self._project
+
+    def close(self) -> None:
+        self.services.notices.unsubscribe(self._project)
+        self.client.close()
+
+    def hang_up(self) -> None:
+        self._abort()
+
+    def tell_revoked(self, id: Id) -> None:
+        self._notify(Revoked(id=str(id)))
+
+    def warn(self, message: str) -> None:
+        self.services.statistics.warned(message)
+        self._notify(Notice(message=message, warning=True))
+
+    def toast(self, session: str, line: str) -> None:
+        self._notify(Notice(message=line, warning=False, session=session))
+
+    def show_waiting(self, lines: dict[str, str]) -> None:
+        self._notify(Waiting(lines=lines))
+
+    def _notify(self, params: Answer) -> None:
+        self._send(NAMES[type(params)], params)

@@ -1,0 +1,10 @@
+"""Every RPC method. Names that start with an underscore are private.
+
+Programs depend on the public methods, and a released shim that an open opencode still has loaded
+depends on the private ones. So add to them, and change nothing that is there.
+"""
+
+from . import leases, listing, processes, shim, steering  # noqa: F401 (importing registers them)
+from .registry import METHODS, Method
+
+__all__ = ["METHODS", "Method"]

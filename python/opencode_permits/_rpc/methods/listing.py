@@ -1,0 +1,167 @@
+"""The public methods that show what is held, what waits, and what has happened."""
+
+import time
+
+from pydantic import Field
+
+from ..._model import Answer
+from ..._scheduler import Scheduler, Stage
+from ..._version import VERSION
+from ..connection import Connection
+from .leases import Id
+from .registry import Nothing, method
+
+
+class PoolRow(Answer):
+    name: str
+    limit: int
+    used: int
+    waiting: int
+    overridden: bool
+    """The limit was set with pool.limit."""
+    family: str | None = Field(default=None, exclude_if=lambda family: family is None)
+    """The name under which lease.stats counts this pool's waits, if that is not `name`."""
+
+
+class ClaimRow(Answer):
+    name: str
+    limit: int
+    weight: int
+
+
+class EntryRow(Answer):
+    key: str
+    """What lease.revoke takes."""
+    id: Id
+    label: str
+    tool: str | None
+    session: str | None
+    project: str | None
+    note: str | None
+    """Why it may last, such as "permission prompt"."""
+    pools: list[ClaimRow]
+    ticket: float
+    age_ms: int
+    """Since the grant, or for a waiter since it joined the line."""
+    expires_in_ms: int | None
+    waiting_for: list[str]
+
+
+class Listing(Answer):
+    pools: list[PoolRow]
+    leases: list[EntryRow]
+    waiting: list[EntryRow]
+
+
+@method("lease.list")
+async def list_(connection: Connection, params: Nothing) -> Listing:
+    """Every pool, lease and waiter."""
+    scheduler = connection.services.scheduler
+    # A stage without claims only keeps a place, in case an edit to the options gives it some.
+    stages = sorted((stage for stage in scheduler.stages if stage.claims), key=Stage.place)
+    now = scheduler.clock.now()
+    return Listing(
+        pools=[_pool_row(scheduler, n) for n in sorted({*scheduler.pools, *scheduler.overrides})],
+        leases=[_entry_row(scheduler, stage, now) for stage in stages if stage.granted is not None],
+        waiting=[_entry_row(scheduler, stage, now) for stage in stages if stage.granted is None],
+    )
+
+
+def _pool_row(scheduler: Scheduler, name: str) -> PoolRow:
+    if (pool := scheduler.pools.get(name)) is None:
+        limit = scheduler.overrides[name]
+        return PoolRow(name=name, limit=limit, used=0, waiting=0, overridden=True)
+    return PoolRow(
+        name=name,
+        limit=pool.limit,
+        used=pool.used,
+        waiting=pool.waiting,
+        overridden=pool.override is not None,
+        family=None if pool.key.family == name else pool.key.family,
+    )
+
+
+def _entry_row(scheduler: Scheduler, stage: Stage, now: float) -> EntryRow:
+    work, about = stage.work, stage.work.about
+    since = stage.queued if stage.granted is None else stage.granted
+    ends = stage.deadline
+    if work.wait and work.wait.stage is stage and work.wait.alarm:
+        ends = work.wait.alarm.when
+    pools = []
+    for claim in stage.claims:
+        limit = scheduler.pools[claim.pool].own if claim.limit is None else claim.limit
+        pools.append(ClaimRow(name=claim.pool, limit=limit, weight=claim.weight))
+    return EntryRow(
+        key=scheduler.key(stage),
+        id=work.id,
+        label=about.label,
+        tool=about.tool,
+        session=about.session,
+        project=about.project,
+        note=about.note,
+        pools=pools,
+        ticket=work.ticket,
+        age_ms=round((now - since) * 1000),
+        expires_in_ms=None if ends is None else round((ends - now) * 1000),
+        waiting_for=[pool.key for pool in scheduler.blocked_by(stage)],
+    )
+
+
+class WaitRow(Answer):
+    pool: str
+    """All steps are counted as "step"."""
+    count: int
+    p50_ms: int
+    p95_ms: int
+    max_ms: int
+
+
+class ReclaimRow(Answer):
+    label: str
+    pools: list[str]
+    reason: str
+    age_ms: int
+
+
+class CacheRow(Answer):
+    project: str
+    requests: int
+    prompt_tokens: int
+    cached_tokens: int
+
+
+class Statistics(Answer):
+    version: str
+    grants: int
+    waits: list[WaitRow]
+    """Over the latest 2,000 grants."""
+    reclaims: list[ReclaimRow]
+    """The latest 20 leases that their holders did not release, newest first."""
+    cache: list[CacheRow]
+    """What providers reported, for each project."""
+    warnings: list[str]
+
+
+@method("lease.stats")
+async def stats(connection: Connection, params: Nothing) -> Statistics:
+    """Waits, reclaims, cache hits and warnings since this sidecar started."""
+    statistics, now = connection.services.statistics, time.monotonic()
+    return Statistics(
+        version=VERSION,
+        grants=statistics.grants,
+        waits=[_wait_row(pool, waits) for pool, waits in sorted(statistics.waits().items())],
+        reclaims=[
+            ReclaimRow(label=label, pools=[*pools], reason=reason, age_ms=round((now - at) * 1000))
+            for label, pools, reason, at in statistics.reclaims
+        ],
+        cache=[
+            CacheRow(project=project, requests=n, prompt_tokens=prompt, cached_tokens=cached)
+            for project, (n, (prompt, cached)) in statistics.cache_by_project.items()
+        ],
+        warnings=list(statistics.warnings),
+    )
+
+
+def _wait_row(pool: str, waits: list[float]) -> WaitRow:
+    p50, p95, most = (round(waits[(len(waits) * n - 1) // 100] * 1000) for n in (50, 95, 100))
+    return WaitRow(pool=pool, count=len(waits), p50_ms=p50, p95_ms=p95, max_ms=most)

@@ -1,0 +1,161 @@
+"""The private methods that the shim calls."""
+
+import re
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from ..._errors import Code, RpcError
+from ..._model import Answer, Model, Name
+from ..._policy.facts import Fact, Reply, Request
+from ..._policy.requests import silence_ms
+from ..._precache.snapshot import Snapshot
+from ..._version import VERSION
+from ..connection import Connection
+from .leases import Ancestors, Ticket
+from .registry import Nothing, method
+
+# Methods are only ever added to, so this stays. It is the last resort if that promise is broken.
+PROTOCOL = 1
+
+
+class Hello(Model):
+    """Every release must keep this shape, so that any two can tell that they differ."""
+
+    protocol: int
+    version: Name
+    may_replace: bool
+    """An older sidecar should exit, so that the shim can start its own."""
+
+
+@method("_host.hello")
+async def hello(connection: Connection, params: Hello) -> Nothing:
+    if params.may_replace and _release(params.version) > _release(VERSION):
+        connection.services.stop(f"a shim of version {params.version} connected")
+        raise RpcError(Code.STOPPING, "making way for a newer sidecar")
+    if params.protocol != PROTOCOL:
+        raise RpcError(
+            Code.WRONG_VERSION,
+            f"the plugin is version {params.version} and the sidecar {VERSION}. Upgrade the older"
+            " one, run `opencode-permits stop` and restart opencode",
+        )
+    return Nothing()
+
+
+def _release(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
+
+
+class Attach(Model):
+    project: Annotated[str, Field(max_length=4096)]
+    options: Any
+    last_valid: dict[str, Any] | None = None
+    """The options to keep if `options` are not valid."""
+    ancestors: Ancestors
+    """The leases that this opencode was started under."""
+
+
+class Plan(Answer):
+    """What the options need the shim to report."""
+
+    accepted: bool
+    """False if `lastValid` is in force."""
+    ttl_ms: int
+    commands: bool
+    subagents: bool
+    models: list[str]
+    precache: bool
+    align_tools: bool
+
+
+@method("_host.attach")
+async def attach(connection: Connection, params: Attach) -> Plan:
+    project = connection.project
+    accepted = project.configure(
+        params.project, params.options, params.last_valid, params.ancestors
+    )
+    options = project.options
+    return Plan(
+        accepted=accepted,
+        ttl_ms=options.lease.ttl_ms,
+        commands=any(pool.commands for pool in options.pools.values()),
+        subagents=options.subagent is not None,
+        models=list(options.models),
+        precache=options.precache is not None,
+        align_tools=options.precache is not None and options.precache.align_tools,
+    )
+
+
+class Begin(Model):
+    id: Name
+    ticket: Ticket
+    held: bool
+    fact: Fact
+
+
+class Admission(Answer):
+    silence_ms: int | None = None
+    """End the request if its response has not begun by then."""
+
+
+@method("_host.begin")
+async def begin(connection: Connection, params: Begin) -> Admission:
+    # A ticket is when the shim first asked, which was before a restart if it is restating.
+    waited = max(time.time() - params.ticket / 1000, 0)
+    fact = params.fact
+    await connection.project.begin(
+        params.id, fact, ticket=params.ticket, held=params.held, waited=waited
+    )
+    return Admission(silence_ms=silence_ms(fact) if isinstance(fact, Request) else None)
+
+
+class Update(Model):
+    id: Name
+    fact: Fact
+
+
+@method("_host.update")
+async def update(connection: Connection, params: Update) -> Nothing:
+    connection.project.update(params.id, params.fact)
+    return Nothing()
+
+
+class Finish(Model):
+    id: Name
+    outcome: Reply
+
+
+class Verdict(Answer):
+    retry: bool
+    """The request died in a shared cache's overflow, and will run alone next time."""
+
+
+@method("_host.finish")
+async def finish(connection: Connection, params: Finish) -> Verdict:
+    return Verdict(retry=connection.project.finish(params.id, params.outcome))
+
+
+class BaseQuery(Model):
+    since: Snapshot | None = None
+    """What the session's root was given."""
+
+
+class Base(Answer):
+    text: str
+    """The block, or with `since` the update to it. Empty if there is none."""
+    snapshot: Snapshot | None = None
+
+
+@method("_host.base")
+async def base(connection: Connection, params: BaseQuery) -> Base:
+    project = connection.project
+    if (options := project.options.precache) is None:
+        return Base(text="")
+    block = await connection.services.bases.current(Path(project.folder), options, project.warn)
+    if block is None:
+        return Base(text="")
+    if params.since:
+        return Base(text=block.update_since(params.since))
+    return Base(text=block.text, snapshot=block.snapshot)

@@ -1,0 +1,25 @@
+"""What the sidecar tells its own shim and client without being asked. All of it is private."""
+
+from .._model import Answer, Name
+
+
+class Notice(Answer):
+    message: str
+    warning: bool
+    session: str | None = None
+
+
+class Waiting(Answer):
+    lines: dict[str, str]
+    """A status line for each session that has something queued."""
+
+
+class Revoked(Answer):
+    id: Name
+
+
+NAMES: dict[type[Answer], str] = {
+    Notice: "_host.notice",
+    Waiting: "_host.waiting",
+    Revoked: "_lease.revoked",
+}

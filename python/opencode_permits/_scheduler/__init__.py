@@ -1,0 +1,7 @@
+"""Work, the clock, lending, wait cycles, and the only dispatch. It knows no opencode or socket."""
+
+from .clock import Alarm, AwakeClock, Clock
+from .scheduler import Scheduler
+from .work import About, Id, Stage, Work
+
+__all__ = ["About", "Alarm", "AwakeClock", "Clock", "Id", "Scheduler", "Stage", "Work"]

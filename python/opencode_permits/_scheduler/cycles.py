@@ -1,0 +1,179 @@
+"""Finds waiters that wait for each other, and chooses how to part them.
+
+The order of stages rules out cycles among the work of one opencode. But a process asks for its
+permits while its ancestors hold theirs, in whatever order a script has them, and an ancestor is
+taken to end only after its descendants.
+
+A cycle in the graph of waits is not yet a deadlock, because a pool with another holder will have
+room when that one ends. So we start by calling every waiter stuck, and cross out each that would
+fit if all that is not stuck went away. Whoever is left can never be granted.
+"""
+
+from collections import deque
+from collections.abc import Collection, Iterable
+from itertools import pairwise
+from typing import NamedTuple
+
+from .._errors import Code
+from .._ledger import Ledger, Pool
+from .._outcome import RELEASED, Outcome
+from .._text import duration, printable
+from .lending import Lending
+from .wording import name_of
+from .work import Stage, Work
+
+# An ancestor may end without its descendant after all, so a cycle gets this long to clear.
+PATIENCE = 10.0
+
+# For a waiter, the leases and seats that leave it no room. For a lease, the waiters it needs.
+Graph = dict[Stage, list[Stage]]
+
+
+class Remedy(NamedTuple):
+    drop: Stage
+    outcome: Outcome
+
+
+class Cycles:
+    def __init__(self, ledger: Ledger[Stage], lending: Lending) -> None:
+        self._ledger = ledger
+        self._lending = lending
+        self._stuck_since: dict[Stage, float] = {}
+
+    def possible(self) -> bool:
+        """Every cycle has a waiter that was started under other work."""
+        families = self._lending.families()
+        return any(stage.waiting for _, works in families for w in works for stage in w.stages)
+
+    def remedy(self, now: float) -> Remedy | None:
+        """Call this often while a cycle is `possible`, and again after applying a remedy."""
+        waits = _Waits(self._ledger, self._lending)
+        graph = waits.stuck(waits.waiters)
+        self._stuck_since = {s: self._stuck_since.get(s, now) for s in graph if s.waiting}
+
+        # A lease that nothing is using can be given back, and taken again later, at no loss.
+        for lease in graph:
+            idle = _awaited_by_parts(lease.work) if lease.held else []
+            if idle and all(stage in graph for stage in idle) and _cycle_through(lease, graph):
+                return Remedy(lease, RELEASED)
+
+        old = {stage for stage, since in self._stuck_since.items() if now - since >= PATIENCE}
+        if not (graph := waits.stuck(old)):
+            return None
+        # One failure should free as many as it can. Of equals, the latest has waited least.
+        waiters = (stage for stage in _any_cycle(graph) if stage.waiting)
+        victim = min(waiters, key=lambda w: (len(waits.stuck(old - {w})), -w.queued))
+        return Remedy(victim, Outcome(Code.WEDGED, _explain(_cycle_through(victim, graph))))
+
+
+class _Waits:
+    """The part of the ledger that waiters with a contended ancestor can be waiting for."""
+
+    def __init__(self, ledger: Ledger[Stage], lending: Lending) -> None:
+        self._ledger = ledger
+        self._lending = lending
+        self.waiters: set[Stage] = set()
+        # A lease cannot end while all the waiters of any one of its lists are stuck.
+        self._needs: dict[Stage, list[list[Stage]]] = {}
+        self._in_the_way: dict[Pool[Stage], list[Stage]] = {}
+
+        pending = [
+            waiter
+            for ancestor, descendants in lending.families()
+            if any(pool.waiting for stage in ancestor.stages for pool in ledger.pools_of(stage))
+            for waiter in _waiters_of(descendants)
+        ]
+        while pending:
+            if (waiter := pending.pop()) not in self.waiters:
+                self.waiters.add(waiter)
+                for pool in ledger.pools_of(waiter):
+                    pending += self._explore(pool)
+
+    def stuck(self, waiters: Collection[Stage]) -> Graph:
+        """Those of `waiters` that can never be granted, with the leases that are stuck on them."""
+        while True:
+            graph: Graph = {}
+            for lease, needs in self._needs.items():
+                if stuck := [w for need in needs if all(w in waiters for w in need) for w in need]:
+                    graph[lease] = stuck
+            staying = {
+                pool: [stage for stage in stages if stage in graph or stage in waiters]
+                for pool, stages in self._in_the_way.items()
+            }
+            still = {w: found for w in waiters if (found := self._obstacles(w, staying))}
+            if len(still) == len(waiters):
+                return graph | still
+            waiters = still
+
+    def _explore(self, pool: Pool[Stage]) -> list[Stage]:
+        """Note who might stay in a pool for ever. Returns the waiters on which that depends."""
+        if pool in self._in_the_way:
+            return []
+        found = list(pool.line())
+        self._in_the_way[pool] = list(found)
+        for lease in pool.holders():
+            work = lease.work
+            needs = [[waiter] for waiter in _waiters_of([work, *self._lending.descendants(work)])]
+            if needs := needs + list(filter(None, [_awaited_by_parts(work)])):
+                self._needs[lease] = needs
+                self._in_the_way[pool].append(lease)
+                found += (waiter for need in needs for waiter in need)
+        return found
+
+    def _obstacles(self, waiter: Stage, staying: dict[Pool[Stage], list[Stage]]) -> list[Stage]:
+        obstacles = []
+        for pool in self._ledger.pools_of(waiter):
+            ahead = [s for s in staying[pool] if s.held or s.place() < waiter.place()]
+            if ahead and not pool.would_fit([*ahead, waiter]):
+                obstacles += ahead
+        return obstacles
+
+
+def _waiters_of(works: Iterable[Work]) -> list[Stage]:
+    return [stage for work in works for stage in work.stages if stage.waiting]
+
+
+def _awaited_by_parts(work: Work) -> list[Stage]:
+    """Empty unless the work has parts and every one of them waits."""
+    awaited = [part.wait.stage for part in work.parts if part.wait]
+    return awaited if len(awaited) == len(work.parts) else []
+
+
+def _any_cycle(graph: Graph) -> list[Stage]:
+    """Everything in the graph waits for something else in it, so any walk comes round."""
+    seen, stage = set(), min(graph, key=Stage.place)
+    while stage not in seen:
+        seen.add(stage)
+        stage = graph[stage][0]
+    return _cycle_through(stage, graph)
+
+
+def _cycle_through(start: Stage, graph: Graph) -> list[Stage]:
+    """The shortest path from `start` back to it, or an empty list."""
+    paths, seen = deque([[start]]), set()
+    while paths:
+        path = paths.popleft()
+        for stage in graph[path[-1]]:
+            if stage is start:
+                return [*path, start]
+            if stage not in seen:
+                seen.add(stage)
+                paths.append([*path, stage])
+    return []
+
+
+def _explain(cycle: list[Stage]) -> str:
+    clauses = []
+    for stage, other in pairwise(cycle):
+        who, whom = name_of(stage.work), name_of(other.work)
+        if stage.waiting:
+            theirs = {claim.pool for claim in other.claims}
+            pool = printable(next(claim.pool for claim in stage.claims if claim.pool in theirs))
+            how = "held by" if other.held else "kept for"
+            clauses.append(f"{who} waits for pool {pool}, {how} {whom}")
+        elif stage.work is not other.work:
+            clauses.append(f"{who} started {whom}")
+    return (
+        f"gave up after {duration(PATIENCE * 1000)} in a deadlock: {'; '.join(clauses)}."
+        " Try again, and take nested permits in the same order everywhere."
+    )

@@ -1,0 +1,23 @@
+"""Who goes first. A rank is the same in every pool, and has nothing to do with timeouts."""
+
+from enum import IntEnum
+
+from .._ledger import Rank
+from .lending import Lending
+from .work import Work
+
+
+class Tier(IntEnum):
+    NESTED = 0
+    """Started under a lease that others may be queued for.
+
+    The next in line for that lease keeps its seats in its other pools until the lease ends. The
+    lease cannot end before this work does, so this work must not stand behind those seats.
+    """
+    NORMAL = 1
+
+
+def rank_of(work: Work, lending: Lending) -> Rank:
+    held = (claim.pool for ancestor in lending.ancestors(work) for claim in ancestor.held_claims())
+    nested = any(pool.descendants_go_first for pool in held)
+    return Rank(Tier.NESTED if nested else Tier.NORMAL, work.ticket)

@@ -1,0 +1,278 @@
+"""The ledger's keeper: gives it the time, and wakes whoever its decisions concern.
+
+Theory of operation: every method that changes anything ends in `_dispatch`, which is the only
+place where permits are granted. A change that is made during another, as when an owner hears that
+one work has ended and ends the rest, joins that other change: they are dispatched once, together.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial, wraps
+from typing import Concatenate, ParamSpec, TypeVar
+
+import structlog
+
+from .._errors import Code
+from .._ledger import Claims, Ledger, Pool, PoolKey
+from .._outcome import LAPSED, RELEASED, Outcome
+from . import events, wording
+from .clock import Alarm, Clock
+from .cycles import Cycles
+from .lending import Lending
+from .ranks import rank_of
+from .work import Stage, Wait, Work
+
+log = structlog.get_logger()
+
+_CYCLE_CHECK = 0.5
+# A release that its holder has sent already should not lose the race with a timeout of zero.
+_SHORTEST_TIMEOUT = 0.05
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def _change(
+    method: Callable[Concatenate["Scheduler", P], R],
+) -> Callable[Concatenate["Scheduler", P], R]:
+    @wraps(method)
+    def then_dispatch(self: "Scheduler", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        if self._changing:
+            return method(self, *args, **kwargs)
+        self._changing = True
+        try:
+            return method(self, *args, **kwargs)
+        finally:
+            try:
+                self._dispatch()
+            finally:
+                self._changing = False
+
+    return then_dispatch
+
+
+class Scheduler:
+    def __init__(self, clock: Clock, overrides: Mapping[str, int] | None = None) -> None:
+        self.clock = clock
+        self._ledger: Ledger[Stage] = Ledger(overrides)
+        self._lending = Lending()
+        self._cycles = Cycles(self._ledger, self._lending)
+        self._listeners: list[events.Listener] = []
+        self._changing = False
+        self._next_dispatch: Alarm | None = None
+        self._next_cycle_check: Alarm | None = None
+        # So that a key from before a restart cannot name a different lease after it.
+        self._epoch = secrets.token_hex(2)[:3]
+
+    # Reading
+
+    @property
+    def pools(self) -> Mapping[str, Pool[Stage]]:
+        return self._ledger.pools
+
+    @property
+    def stages(self) -> Iterable[Stage]:
+        return self._ledger.entries.values()
+
+    @property
+    def overrides(self) -> Mapping[str, int]:
+        return self._ledger.overrides
+
+    @property
+    def busy(self) -> bool:
+        """While it is paused, the last sidecar's holders may not have come back yet."""
+        return bool(self._ledger.entries) or self._ledger.paused_until is not None
+
+    def blocked_by(self, waiter: Stage) -> list[Pool[Stage]]:
+        return self._ledger.blocked_by(waiter)
+
+    def key(self, stage: Stage) -> str:
+        return f"{self._epoch}{stage.serial:x}"
+
+    def listen(self, listener: events.Listener) -> None:
+        self._listeners.append(listener)
+
+    # Admitting work
+
+    @contextmanager
+    def admitting(self, work: Work, *, waited: float = 0) -> Iterator[None]:
+        """Work takes its stages in here. If that fails, it gives back what it had so far."""
+        work.arrived = self.clock.now() - waited
+        self._lending.add(work)
+        try:
+            yield
+            work.admitted = True
+        except BaseException:
+            self.end([work])
+            raise
+
+    async def take(self, work: Work, wants: Callable[[], Claims]) -> Stage:
+        """Queue, and return when granted. Raises RpcError if the work ends first."""
+        stage = self.ask(work, wants, held=work.restated)
+        await self.wait(work, stage)
+        return stage
+
+    @_change
+    def ask(self, work: Work, wants: Callable[[], Claims], *, held: bool = False) -> Stage:
+        if work.outcome:
+            raise work.outcome.error()
+        wanted, now = wants(), self.clock.now()
+        claims, rank = self._lending.resolve(work, wanted), rank_of(work, self._lending)
+        stage = Stage(claims, rank, work.ttl, work, wants, wanted, queued=now)
+        self._ledger.add(stage, now=now, held=held)
+        work.stages.append(stage)
+        self._tell(events.Counted(stage) if held else events.Queued(stage))
+        if held:
+            self._amend_descendants(work)
+        if work.ancestors:
+            self._watch_for_cycles()
+        return stage
+
+    async def wait(self, work: Work, stage: Stage, *, timed: bool = True) -> None:
+        """Return once `stage` is granted. Unless it is `timed`, the work's timeout stands still."""
+        if stage.waiting and not work.outcome:
+            began = self.clock.now()
+            wait = work.wait = Wait(work, stage, asyncio.get_running_loop().create_future(), timed)
+            stage.waits.append(wait)
+            self._set_timeout(wait)
+            await wait.over
+            if not timed:
+                work.arrived += self.clock.now() - began
+        # Checked after waking too: a release may have come between the grant and this line.
+        if outcome := work.outcome or stage.outcome:
+            raise outcome.error()
+
+    # Changing it
+
+    @_change
+    def drop(self, stage: Stage, outcome: Outcome = RELEASED) -> None:
+        """Give back one stage. The work goes on."""
+        if stage.outcome:
+            return
+        stage.outcome = outcome
+        self._ledger.release(stage)
+        stage.work.stages.remove(stage)
+        self._wake(stage.waits)
+        self._tell(events.Dropped(stage))
+        self._amend_descendants(stage.work)
+
+    @_change
+    def end(self, works: Iterable[Work], outcome: Outcome = RELEASED) -> None:
+        """A work's outcome is written once. No permit passes from one of `works` to another."""
+        for work in list(works):
+            if work.outcome:
+                continue
+            work.outcome = outcome
+            held = [claim.pool for claim in work.held_claims()]
+            for stage in list(work.stages):
+                self.drop(stage, outcome)
+            self._wake([work.wait] if work.wait else [])
+            self._lending.remove(work)
+            self._tell(events.Ended(work, outcome, held))
+            work.owner.ended(work, outcome)
+
+    @_change
+    def renew(self, works: Iterable[Work]) -> None:
+        now = self.clock.now()
+        for work in works:
+            for stage in work.stages:
+                self._ledger.renew(stage, now=now, ttl=work.ttl)
+
+    @_change
+    def refresh(self, works: Iterable[Work]) -> None:
+        """Look again at what each work wants and at its timeout, since they may have changed."""
+        for work in works:
+            for stage in work.stages:
+                stage.wanted = stage.wants()
+                self._amend(stage)
+            if work.wait:
+                self._set_timeout(work.wait)
+            self._amend_descendants(work)
+            self._tell(events.Changed(work))
+
+    @_change
+    def set_limits(self, limits: Mapping[PoolKey, int]) -> None:
+        """Move pools' own limits."""
+        for pool, limit in limits.items():
+            if self._ledger.set_limit(pool, limit):
+                self._tell(events.LimitMoved(pool))
+
+    @_change
+    def override(self, pool: str, limit: int | None) -> None:
+        self._ledger.override(pool, limit)
+        self._tell(events.LimitMoved(pool))
+
+    @_change
+    def pause(self, seconds: float) -> None:
+        self._ledger.pause(self.clock.now() + seconds)
+
+    def _dispatch(self) -> None:
+        now = self.clock.now()
+        # Before any grant, so that no permit goes to the other waiters of a frozen client.
+        while lease := self._ledger.lapsed(now):
+            self.end([lease.work], LAPSED)
+        while granted := self._ledger.grant(now):
+            for stage in granted:
+                self._wake(stage.waits)
+                self._tell(events.Granted(stage, waited=now - stage.queued))
+                self._amend_descendants(stage.work)
+
+        # An alarm that is too early costs one idle dispatch, which is less than moving it would.
+        deadline, alarm = self._ledger.next_deadline(), self._next_dispatch
+        if deadline is None or alarm is None or deadline < alarm.when:
+            self.clock.cancel(alarm)
+            self._next_dispatch = (
+                None if deadline is None else self.clock.call_at(deadline, self._due)
+            )
+
+    @_change
+    def _due(self) -> None:
+        self._next_dispatch = None
+
+    def _amend(self, stage: Stage) -> None:
+        claims = self._lending.resolve(stage.work, stage.wanted)
+        self._ledger.amend(stage, claims, rank_of(stage.work, self._lending))
+
+    def _amend_descendants(self, work: Work) -> None:
+        """What they can borrow, and their rank, depend on what `work` holds."""
+        for descendant in self._lending.descendants(work):
+            for stage in descendant.stages:
+                self._amend(stage)
+
+    def _wake(self, waits: list[Wait]) -> None:
+        for wait in list(waits):
+            wait.stage.waits.remove(wait)
+            wait.work.wait = None
+            self.clock.cancel(wait.alarm)
+            if not wait.over.done():  # its task is cancelled when the sidecar stops
+                wait.over.set_result(None)
+
+    def _set_timeout(self, wait: Wait) -> None:
+        self.clock.cancel(wait.alarm)
+        if wait.timed and (timeout := wait.work.timeout):
+            when = max(wait.work.arrived + timeout, self.clock.now() + _SHORTEST_TIMEOUT)
+            wait.alarm = self.clock.call_at(when, partial(self._time_out, wait, timeout))
+
+    def _time_out(self, wait: Wait, timeout: float) -> None:
+        message = wording.timed_out(timeout, self.blocked_by(wait.stage))
+        self.end([wait.work], Outcome(Code.TIMED_OUT, message))
+
+    def _watch_for_cycles(self) -> None:
+        if self._next_cycle_check is None:
+            self._next_cycle_check = self.clock.call_later(_CYCLE_CHECK, self._break_cycles)
+
+    def _break_cycles(self) -> None:
+        self._next_cycle_check = None
+        while remedy := self._cycles.remedy(self.clock.now()):
+            self.drop(*remedy)
+        if self._cycles.possible():
+            self._watch_for_cycles()
+
+    def _tell(self, event: events.Event) -> None:
+        for listener in self._listeners:
+            try:
+                listener(event)
+            except Exception:  # no grant may depend on a listener
+                log.exception("a listener failed")

@@ -1,0 +1,33 @@
+"""Says who is in a waiter's way."""
+
+from .._ledger import Pool
+from .._text import duration, printable, some
+from .work import Stage, Work
+
+TAKING_STOCK = "a new sidecar to take stock"
+
+
+def name_of(work: Work) -> str:
+    """For an error. A model may read that, so a call is named by its tool and not its command."""
+    about = work.about
+    name = f"{about.tool} in {about.session} ({about.project})" if about.tool else about.label
+    return printable(name, 160)
+
+
+def timed_out(timeout: float, blocked_by: list[Pool[Stage]]) -> str:
+    causes = []
+    for pool in blocked_by:
+        names = [name_of(lease.work) for lease in pool.holders()]
+        held = f"held by {some(names)}" if names else "kept for earlier waiters"
+        causes.append(f"pool {printable(pool.key)} ({pool.used} of {pool.limit} in use, {held})")
+    cause = " and ".join(causes) or TAKING_STOCK
+    return f"timed out after {duration(timeout * 1000)} waiting for {cause}"
+
+
+def full_pool(pool: Pool[Stage]) -> str:
+    """For a status line, which only a person reads."""
+    holders = []
+    for about in (lease.work.about for lease in pool.holders()):
+        holders.append(printable(about.label, 40) + (f" ({about.note})" if about.note else ""))
+    behind = some(holders) or "earlier waiters"
+    return f"{printable(pool.key.family, 40)} ({pool.used}/{pool.limit}), behind {behind}"

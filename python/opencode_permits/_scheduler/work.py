@@ -1,0 +1,90 @@
+"""What a client asked for under one id, and the stages in which it takes its permits."""
+
+import asyncio
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from .._ledger import Claim, Claims, Entry
+from .._outcome import Outcome
+from .clock import Alarm
+
+Id = str | int
+
+
+class About(NamedTuple):
+    """For people. Only `label` may hold a command, so it stays out of logs and prompts."""
+
+    label: str
+    tool: str | None = None
+    session: str | None = None
+    root: str | None = None
+    """The session at the top of `session`'s tree, which is the one that a person watches."""
+    project: str | None = None
+    note: str | None = None
+
+
+class Owner(Protocol):
+    def ended(self, work: "Work", outcome: Outcome) -> None:
+        """Told once, before anything is granted in the work's place."""
+
+
+@dataclass(eq=False, slots=True)
+class Work:
+    id: Id
+    owner: Owner
+    about: About
+    ticket: float
+    """Orders it among other waiters. It says nothing of how long the work has waited."""
+    ttl: float
+    timeout: float | None = None
+    restated: bool = False
+    """It is running already, so each stage is counted without waiting."""
+    ancestors: Sequence[str] | None = None
+    """Ids of the work that it was started under, outermost first. None if it cannot lend."""
+    parts: Collection["Work"] = ()
+    """Other work that runs on its permits. While all of that waits, the permits are idle."""
+
+    # Only the scheduler writes to the rest.
+    arrived: float = 0.0
+    """Where its timeout starts."""
+    admitted: bool = False
+    stages: list["Stage"] = field(default_factory=list)
+    wait: "Wait | None" = None
+    outcome: Outcome | None = None
+
+    def held_claims(self) -> list[Claim]:
+        return [claim for stage in self.stages if stage.held for claim in stage.wanted]
+
+
+@dataclass(eq=False, slots=True)
+class Stage(Entry):
+    """The ledger's entry for the pools that one work takes at once."""
+
+    work: Work
+    wants: Callable[[], Claims]
+    """Asked again whenever options or facts change."""
+    wanted: Claims
+    """Its latest answer. `claims` differs from it where a permit is borrowed."""
+    queued: float
+    waits: list["Wait"] = field(default_factory=list)
+    outcome: Outcome | None = None
+
+    @property
+    def held(self) -> bool:
+        return self.granted is not None and self.outcome is None
+
+    @property
+    def waiting(self) -> bool:
+        return self.granted is None and self.outcome is None
+
+
+@dataclass(eq=False, slots=True)
+class Wait:
+    """A work's wait for a stage, which is its own or that of the work which it is a part of."""
+
+    work: Work
+    stage: Stage
+    over: asyncio.Future[None]
+    timed: bool
+    alarm: Alarm | None = None

@@ -1,0 +1,1 @@
+"""What must be asked outside the sidecar. Whatever can block is never called on the event loop."""

@@ -1,0 +1,123 @@
+"""The sidecar's real methods in this process, with no socket and on a clock that the test moves."""
+
+import asyncio
+import functools
+import time
+from itertools import count
+
+from opencode_permits._rpc.connection import Connection
+from opencode_permits._rpc.methods import METHODS
+from opencode_permits._scheduler import Clock, Scheduler
+from opencode_permits._sidecar.lifecycle import wire
+
+FOR_EVER_MS = 10**9
+
+
+def on_a_loop(test):
+    return functools.wraps(test)(lambda **arguments: asyncio.run(test(**arguments)))
+
+
+async def settle():
+    """Returns once no other task can take a step."""
+    await asyncio.sleep(0)
+    while asyncio.get_running_loop()._ready:  # noqa: ASYNC110 (no event says this)
+        await asyncio.sleep(0)
+
+
+class TestClock(Clock):
+    __test__ = False
+    time = 0
+
+    def now(self):
+        return self.time
+
+    async def advance(self, seconds, until=lambda: False):
+        end = self.time + seconds
+        await settle()
+        while not until() and (due := self.next_alarm()) is not None and due <= end:
+            self.time = max(due, self.time)
+            self.ring()
+            await settle()
+        self.time = end
+
+    async def sleep(self, seconds):
+        over = asyncio.Event()
+        self.call_later(seconds, over.set)
+        await over.wait()
+
+
+class Machine:
+    def __init__(self):
+        self.clock = TestClock()
+        self.scheduler = Scheduler(self.clock)
+        self.services = wire(self.scheduler, stop=None)
+        self.ids = map("w{}".format, count())
+        self.pass_time = self.clock.advance
+
+    def run(self, pool, limit=1, under=(), label="run", **more):
+        """A process that asks for a permit, on a connection of its own."""
+        asking = {"pool": pool, "limit": limit, "ancestors": list(under), "label": label}
+        return Peer(self).ask("_process.acquire", **{"ttlMs": FOR_EVER_MS} | asking | more)
+
+
+class Peer:
+    def __init__(self, machine):
+        self.machine = machine
+        self.heard = []
+        self.connection = Connection(machine.services, lambda *a: self.heard.append(a), lambda: 0)
+
+    def call(self, method, **params):
+        """For a method that does not wait."""
+        call = self._handle(method, params)
+        try:
+            while True:
+                call.send(None)
+        except StopIteration as done:
+            return done.value
+
+    def ask(self, method, **params):
+        """A task that ends when the work is admitted. It has an `.id`, and `.end()` ends it."""
+        id = next(self.machine.ids)
+        task = asyncio.create_task(self._handle(method, {"id": id, **params}))
+        task.id, task.end = id, lambda: self.connection.client.release(id)
+        return task
+
+    def _handle(self, method, params):
+        handler, model, *_ = METHODS[method]
+        return handler(self.connection, model.model_validate(params))
+
+
+class Shim(Peer):
+    def __init__(self, options, machine=None, under=()):
+        super().__init__(machine or Machine())
+        self.pass_time = self.machine.pass_time
+        self._ancestors = list(under)
+        self.configure(options)
+
+    def configure(self, options):
+        options = {"lease": {"ttlMs": FOR_EVER_MS}, **options}
+        self.call("_host.attach", project="/project", options=options, ancestors=self._ancestors)
+
+    def begin(self, lineage, kind, **fact):
+        fact = {"lineage": list(lineage), "kind": kind, **fact}
+        work = self.ask("_host.begin", ticket=time.time() * 1000, held=False, fact=fact)
+        work.fact = fact
+        return work
+
+    def shell(self, lineage, command):
+        return self.begin(lineage, "call", tool="shell", command=command)
+
+    def request(self, lineage, **fact):
+        known = {"purpose": "primary", "provider": "p", "model": "m"}
+        return self.begin(lineage, "request", **known | fact)
+
+    def update(self, work, **change):
+        self.call("_host.update", id=work.id, fact=work.fact | change)
+
+    def finish(self, work, **reply):
+        return self.call("_host.finish", id=work.id, outcome=reply).retry
+
+
+async def admitted(*works):
+    await settle()
+    return [work.done() and not work.exception() for work in works]
