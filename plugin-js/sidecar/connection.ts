@@ -1,4 +1,5 @@
-// Keeps a sidecar within reach for as long as one is needed, and knows when none has been.
+// Keeps a sidecar within reach for as long as one is needed, and reports an outage when none has
+// answered for too long. It knows nothing of work: that is its owner's, the link's.
 
 import manifest from "../package.json" with { type: "json" };
 import { home, Launcher, readEndpoint } from "./launcher.ts";
@@ -6,10 +7,12 @@ import { type Notification, Rpc } from "./rpc.ts";
 import type { Wire } from "./wire.ts";
 
 const PROTOCOL: Wire["protocol"] = 1;
-const PATIENCE_MS = 10_000;
+// The variable is for tests. python/opencode_permits/_timing.py reads it too.
+const PATIENCE_MS = Number(process.env._OPENCODE_PERMITS_PATIENCE_MS) || 10_000;
 const HANDSHAKE_MS = 3000;
 const REDIAL_MS = 50;
-// An outage is remembered this long, or every step would wait out the patience again.
+// An outage is remembered for this long after the last work has ended. Otherwise each step of a
+// turn would wait for the whole of PATIENCE_MS again.
 const LINGER_MS = 60_000;
 
 export interface Owner {
@@ -27,7 +30,7 @@ export interface Owner {
 
 export class Connection {
   rpc: Rpc | undefined;
-  /** When the latest heartbeat that was answered had been sent. */
+  /** When the latest heartbeat that was answered had been sent, by `performance.now()`. */
   confirmedAt = 0;
   readonly #owner: Owner;
   #dialling = false;
@@ -36,7 +39,8 @@ export class Connection {
   #cause = "it did not start";
   #timer: ReturnType<typeof setTimeout> | undefined;
   #neededAt = 0;
-  // Counted in ticks, not read off a clock, so that a laptop's sleep is no outage.
+  // This grows by one period at each tick and is not read from a clock, so that time in which
+  // this process was frozen or the machine slept is not counted.
   #silentMs = 0;
 
   constructor(owner: Owner) {
@@ -45,7 +49,7 @@ export class Connection {
 
   /** Call when the owner may have come to need a sidecar. */
   demand(): void {
-    this.#neededAt = Date.now();
+    this.#neededAt = performance.now();
     this.#schedule();
     if (!this.rpc && !this.#dialling) void this.#dial();
     this.#reportOutage();
@@ -63,8 +67,8 @@ export class Connection {
   }
 
   #wanted(): boolean {
-    if (this.#owner.needed()) this.#neededAt = Date.now();
-    const lingers = this.#silentMs >= PATIENCE_MS && Date.now() - this.#neededAt < LINGER_MS;
+    if (this.#owner.needed()) this.#neededAt = performance.now();
+    const lingers = this.#silentMs >= PATIENCE_MS && performance.now() - this.#neededAt < LINGER_MS;
     return lingers || this.#owner.needed();
   }
 
@@ -90,7 +94,8 @@ export class Connection {
     try {
       await rpc.opened;
       const hello = { protocol: PROTOCOL, version: manifest.version, mayReplace: this.#mayReplace };
-      // Once only: what this shim starts may be just as old.
+      // An older sidecar is asked to exit only once. The command that this shim starts may be
+      // just as old, and the two would then replace sidecars for ever.
       this.#mayReplace = false;
       await rpc.call("_host.hello", hello);
       await this.#owner.attach(rpc);
@@ -123,7 +128,7 @@ export class Connection {
       return;
     }
     this.#silentMs += period;
-    // A silent sidecar is not hung up on: when it woke, it would take our leases for ended.
+    // The connection to a silent sidecar stays open: on waking, it would end its leases otherwise.
     if (this.rpc && !this.#beating) void this.#beat(this.rpc);
     this.#reportOutage();
     this.#schedule();
@@ -131,7 +136,7 @@ export class Connection {
   }
 
   async #beat(rpc: Rpc): Promise<void> {
-    const sentAt = Date.now();
+    const sentAt = performance.now();
     this.#beating = true;
     try {
       await this.#owner.heartbeat(rpc);

@@ -26,7 +26,7 @@ export class Launcher {
   #alive = false;
   #notBefore = 0;
 
-  /** Shared, so that a host with many projects does not start a process for each. */
+  /** Projects share a launcher, so that a host with many does not start a process for each. */
   static of(configured: unknown): Launcher {
     const command = commandFrom(configured);
     const launcher = Launcher.#byCommand.get(String(command)) ?? new Launcher(command);
@@ -79,7 +79,8 @@ export class Launcher {
 }
 
 function commandFrom(configured: unknown): string[] {
-  // Anything else falls through to the default, whose sidecar then says what is wrong with it.
+  // If the option is not valid, the default command is used. The sidecar that it starts checks
+  // the options, and can tell the user what is wrong.
   const given = [configured].flat();
   if (given[0] && given.every((word) => typeof word === "string")) return given;
   // The wheel puts this file in PREFIX/share/opencode-permits/plugin/sidecar/.

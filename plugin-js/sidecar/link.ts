@@ -1,6 +1,7 @@
 // A project's options and unfinished work, told to whichever sidecar is running.
 //
-// The ledger is soft state, and this is the record from which a new sidecar rebuilds it.
+// A sidecar stores nothing, so this is the record from which a new one rebuilds its ledger.
+// docs/recovery.md has the rules, which the Python client's link follows too.
 
 import { Connection } from "./connection.ts";
 import { type Notification, Refusal, type Rpc } from "./rpc.ts";
@@ -12,7 +13,8 @@ type Options = Record<string, unknown> & {
 };
 
 const LEASE_VARIABLE = "OPENCODE_PERMITS_LEASE";
-// No system runs a longer command, and a frame must stay within the sidecar's limit.
+// A command is cut to this length to keep its frame within the sidecar's bound. No system runs
+// a longer one.
 const MAX_COMMAND = 256 * 1024;
 
 export class Link {
@@ -25,7 +27,7 @@ export class Link {
   #options: Options = {};
   #lastValid: Options | undefined;
   #plan: Plan | undefined;
-  /** The sidecar's word on `#options`, once it has given one. */
+  /** Whether the sidecar accepted `#options`. Undefined until it has answered. */
   #verdict: "valid" | "last valid kept" | Refusal | undefined;
   #awaited: PromiseWithResolvers<Rpc | undefined> | undefined;
   #released: Promise<unknown> | undefined;
@@ -39,13 +41,13 @@ export class Link {
       heartbeatMs: () => Math.min((this.#plan?.ttlMs ?? Infinity) / 3, 500),
       attach: (rpc) => this.#attach(rpc),
       up: (rpc) => this.#restate(rpc),
-      heartbeat: (rpc) => rpc.call("lease.renew", { ids: [...this.works.keys()] }),
+      heartbeat: (rpc) => this.#renew(rpc),
       hear: (notification) => this.#hear(notification),
       unavailable: (why) => this.#unavailable(why),
     });
   }
 
-  /** What must be reported. Until a sidecar has said, whatever the options mention. */
+  /** What the adapters must report. Until a sidecar has said, it is guessed from the options. */
   get plan(): Omit<Plan, "accepted" | "ttlMs"> {
     const { pools, subagent, models } = this.#options ?? {};
     const guess = { commands: !!pools, subagents: !!subagent, models: Object.keys(models ?? {}) };
@@ -60,11 +62,11 @@ export class Link {
     if (!rpc) return;
     this.#attach(rpc).then(
       () => {
-        // A new plan may ask for more of each fact.
+        // The new plan may need parts of a fact that the old one left out, such as the command.
         for (const work of this.works.values()) this.#tellChange(work);
         this.#stopAwaiting(rpc);
       },
-      () => {}, // the connection closed, and the next one attaches
+      () => {}, // The connection closed, and the next one will attach.
     );
   }
 
@@ -85,7 +87,7 @@ export class Link {
       ended: () => {
         this.works.delete(work.id);
         this.#released = this.#connection.rpc?.call("lease.release", { id: work.id });
-        this.#released?.catch(() => {}); // a closed connection releases it too
+        this.#released?.catch(() => {}); // If the connection closed, that released it too.
       },
     });
     if (running) work.admit({});
@@ -102,13 +104,13 @@ export class Link {
     return (await within(1000, verdict))?.retry ?? false;
   }
 
-  /** Resolves once the grants that follow from the latest release have come, or soon anyway. */
+  /** Resolves once the grants that follow from the latest release have come, or after 5 ms. */
   async handedOver(): Promise<void> {
     const anyWaiting = [...this.works.values()].some((work) => work.state === "waiting");
     if (anyWaiting) await within(5, this.#released);
   }
 
-  /** Undefined if no sidecar answers in time. */
+  /** The shared base context. Undefined if no sidecar answers in time. */
   base(query: BaseQuery): Promise<Base | undefined> {
     const connected = Promise.resolve(this.#connection.rpc ?? this.#await());
     return within(
@@ -123,7 +125,7 @@ export class Link {
     return { [LEASE_VARIABLE]: [...this.#ancestors, ...ids].join(",") };
   }
 
-  /** Drop the connection. The next demand makes another. */
+  /** Close the connection if there is no work. Another is made when one is next needed. */
   rest(): void {
     if (this.works.size === 0) this.#connection.rpc?.close("not needed");
   }
@@ -166,7 +168,7 @@ export class Link {
   #restate(rpc: Rpc): void {
     this.#warnedOfOutage = false;
     const works = [...this.works.values()];
-    // Holders first, or a waiter could be granted a permit that is in use.
+    // Holders go first, or a waiter could be granted a permit that is in use.
     for (const state of ["running", "waiting"]) {
       for (const work of works) if (work.state === state) void this.#ask(rpc, work);
     }
@@ -174,21 +176,36 @@ export class Link {
   }
 
   async #ask(rpc: Rpc, work: Work): Promise<void> {
-    const { id, ticket } = work;
-    const held = work.state === "running";
-    const askedAt = Date.now();
+    const { id, ticket, state } = work;
+    const held = state === "running";
+    const askedAt = performance.now();
+    // An answer is out of date if the work has since ended, or was let run during an outage.
+    const current = () => work.state === state;
     try {
       if (this.#verdict instanceof Refusal) throw this.#verdict;
       const admission = await rpc.call("_host.begin", { id, ticket, held, fact: this.#told(work) });
-      // If this process was frozen, the grant may have lain unread until it ran out.
-      const unconfirmedMs = Date.now() - Math.max(askedAt, this.#connection.confirmedAt);
-      if (unconfirmedMs > (this.#plan?.ttlMs ?? 0) / 2) {
+      if (work.state === "waiting" && this.#mayHaveLapsed(askedAt)) {
         const { lost } = await rpc.call("lease.renew", { ids: [id] });
-        if (lost.length > 0) return;
+        if (lost.length > 0 && current()) return this.#ask(rpc, work);
       }
       work.admit(admission);
     } catch (error) {
-      if (error instanceof Refusal && work.state === "waiting") work.end(error.message);
+      if (error instanceof Refusal && current()) work.end(error.message);
+    }
+  }
+
+  /** If this process was frozen, a grant may have lain unread until its TTL passed. */
+  #mayHaveLapsed(askedAt: number): boolean {
+    const oldestPossible = Math.max(askedAt, this.#connection.confirmedAt);
+    return performance.now() - oldestPossible > (this.#plan?.ttlMs ?? 0) / 2;
+  }
+
+  async #renew(rpc: Rpc): Promise<void> {
+    const { lost } = await rpc.call("lease.renew", { ids: [...this.works.keys()] });
+    // A waiter is left alone, because the answer that says what became of it is on its way.
+    for (const id of lost) {
+      const work = this.works.get(String(id));
+      if (work?.state === "running") void this.#ask(rpc, work);
     }
   }
 
@@ -221,7 +238,8 @@ export class Link {
       }
       this.#warnedOfOutage = true;
       work.admit({});
-      // A stalled sidecar has it down as a waiter, and must count it when it wakes.
+      // A stalled sidecar still takes this work for a waiter. It is withdrawn and restated as a
+      // holder, so that it is counted when the sidecar wakes.
       const { rpc } = this.#connection;
       rpc?.notify("lease.release", { id: work.id });
       if (rpc) void this.#ask(rpc, work);

@@ -8,7 +8,7 @@ export type Notification = { [M in keyof Heard]: { method: M; params: Heard[M] }
 
 const STOPPING = -32006;
 
-/** The sidecar said no. Any other error means that it is gone, and the next may say yes. */
+/** An error answer that is final. Any other error means that the next sidecar should be asked. */
 export class Refusal extends Error {}
 
 export class Rpc {
@@ -60,7 +60,7 @@ export class Rpc {
 
   #send(message: object): void {
     if (this.#socket.readyState !== WebSocket.OPEN) return;
-    // Half a surrogate pair would make the frame unreadable, and so leave it unanswered.
+    // The sidecar cannot parse a frame with half a surrogate pair, so it would never answer it.
     const wellFormed = (_: string, value: unknown) =>
       typeof value === "string" ? value.toWellFormed() : value;
     this.#socket.send(JSON.stringify({ jsonrpc: "2.0", ...message }, wellFormed));

@@ -1,4 +1,5 @@
-// One thing that wants to run, from its request to its end. Its fate is written once.
+// What the shim asks for under one id: first a waiter, then the holder of a lease. Its state only
+// moves forward, so work that has ended never starts.
 
 import { randomUUID } from "node:crypto";
 import type { Admission, Begin } from "./wire.ts";
@@ -20,13 +21,13 @@ let lastTicket = 0;
 
 export class Work {
   readonly id = randomUUID();
-  /** Its place in line, which it keeps with a new sidecar. No two are equal. */
+  /** Its place in line, kept with a new sidecar. Tickets grow even if the clock is set back. */
   readonly ticket: number;
   readonly admitted: Promise<Admission>;
   fact: Fact;
   origin: Origin | undefined;
   state: "waiting" | "running" | "ended" = "waiting";
-  /** Events lag. One from before this moment is about some earlier work. */
+  /** The host's events arrive late. One that is dated before this is about some earlier work. */
   touchedAt = Date.now();
   readonly #answer = Promise.withResolvers<Admission>();
   readonly #listener: Listener;
@@ -37,7 +38,7 @@ export class Work {
     this.fact = fact;
     this.#listener = listener;
     this.admitted = this.#answer.promise;
-    this.admitted.catch(() => {}); // the host may have abandoned the hook that awaited it
+    this.admitted.catch(() => {}); // The host may have abandoned the hook that awaited it.
   }
 
   get session(): string | undefined {

@@ -13,13 +13,14 @@ import pytest
 
 import opencode_permits as permits
 from opencode_permits._client.limits import usable_memory
-from tests.harness.sidecar import EMPTY
+from tests.harness.sidecar import EMPTY, patience, time_to_restate
 from tests.harness.wait import until
 
 
 @pytest.fixture(autouse=True)
 def environment(sidecar, monkeypatch):
-    for name, value in sidecar.env.items():
+    # One link restates its holders before its waiters, so the pause need not be long.
+    for name, value in (sidecar.env | time_to_restate(0.2)).items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(sidecar.folder)
 
@@ -120,7 +121,7 @@ with permits.pool("p", ttl=0.5): subprocess.run({probe.argv("late")})"""
 
 
 def test_a_sidecar_that_cannot_start_is_an_error_with_the_cause(sidecar, monkeypatch):
-    monkeypatch.setattr("opencode_permits._client.connection.PATIENCE", 4)
+    monkeypatch.setenv(*patience(3).popitem())
     sidecar.home.touch()
     with pytest.raises(permits.SidecarUnavailableError, match="cannot use the state folder"):
         permits.turn(limit=1).__enter__()
@@ -140,7 +141,7 @@ def test_a_system_prompt_is_a_private_file_added_to_the_instructions():
 
 
 @pytest.mark.parametrize(
-    ("memberships", "files", "limit"),
+    ("memberships", "files", "bound"),
     [
         ("0::/a/b", {"a/b/memory.max": "max", "a/memory.max": "3000", "memory.max": "5000"}, 3000),
         ("0::/", {"memory.max": "2000\n"}, 2000),
@@ -149,9 +150,9 @@ def test_a_system_prompt_is_a_private_file_added_to_the_instructions():
     ],
     ids=["v2 ancestor", "v2 container", "v1 container", "v1 unlimited"],
 )
-def test_memory_is_the_lowest_cgroup_limit(tmp_path, memberships, files, limit):
+def test_memory_is_the_lowest_cgroup_bound(tmp_path, memberships, files, bound):
     files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in (files | {"proc/self/cgroup": memberships}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert usable_memory(tmp_path) == (limit or psutil.virtual_memory().total)
+    assert usable_memory(tmp_path) == (bound or psutil.virtual_memory().total)

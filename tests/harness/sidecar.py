@@ -18,6 +18,16 @@ COMMAND = Path(sysconfig.get_path("scripts"), "opencode-permits")
 EMPTY = {"pools": [], "leases": [], "waiting": []}
 
 
+def patience(seconds):
+    """The environment in which a link calls it an outage after this long without a sidecar."""
+    return {"_OPENCODE_PERMITS_PATIENCE_MS": str(seconds * 1000)}
+
+
+def time_to_restate(seconds):
+    """The environment in which a new sidecar waits this long for the last one's holders."""
+    return {"_OPENCODE_PERMITS_RESTATE_MS": str(seconds * 1000)}
+
+
 class Client:
     def __init__(self, endpoint, **options):
         headers = {"Authorization": f"Bearer {endpoint['token']}"}
@@ -52,9 +62,9 @@ class Client:
     def ask(self, id, pool="p", limit=1, weight=1, **more):
         """Sends an acquire, and returns once the sidecar has taken it in."""
         pools = [{"name": pool, "limit": limit, "weight": weight}]
-        request = self.send("lease.acquire", id=id, pools=pools, **more)
+        asked = self.send("lease.acquire", id=id, pools=pools, **more)
         self.call("lease.renew", ids=[])
-        return request
+        return asked
 
     def hold(self, id, pool="p", limit=1, **more):
         return self.answer(self.ask(id, pool, limit, **more))["result"]
@@ -134,7 +144,7 @@ class Sidecar:
         return until(matches, timeout, what=self.listing)
 
     def await_empty(self):
-        """Well within the default TTL, and with nothing reclaimed: so every holder released."""
+        """Shows that every holder released: the wait is under a TTL, and nothing is reclaimed."""
         self.await_counts(0, 0, timeout=10)
         assert self.connect().call("lease.stats")["reclaims"] == []
 
@@ -142,7 +152,7 @@ class Sidecar:
         return [json.loads(line) for line in (self.home / "sidecar.log").read_text().splitlines()]
 
     def close(self, spare=()):
-        """Ends what was started with this state folder, and so by us: sidecars outlive parents."""
+        """Ends each process that has this state folder, since a sidecar outlives its parent."""
         for client in self._clients:
             client.close()
         while ours := [p for p in psutil.process_iter() if self._started(p) and p.pid not in spare]:

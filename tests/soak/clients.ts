@@ -23,7 +23,7 @@ const random = () => {
 };
 const pause = (most) => new Promise((wake) => setTimeout(wake, random() * most));
 
-// So that a client can be cut off without saying goodbye.
+// Each client's socket is noted, so that it can be cut as a crash would cut it.
 const sockets = new Map();
 const { send } = WebSocket.prototype;
 WebSocket.prototype.send = function (frame) {
@@ -47,7 +47,8 @@ function count(work, names) {
 
 function progress() {
   seen.granted++;
-  // In the first half only, so that one sidecar's memory can be watched through the second.
+  // Sidecars are killed only in the first half, so that the last one's memory can be watched
+  // through the second.
   if (seen.kills < kills && seen.granted >= ((seen.kills + 1) * acquisitions) / (2 * kills + 1)) {
     seen.kills++;
     process.kill(readEndpoint().pid, "SIGKILL");

@@ -97,7 +97,8 @@ def rpc(method: str, params: str) -> None:
       opencode-permits rpc rpc.discover
       opencode-permits rpc pool.limit '{"name": "builds", "limit": 2}'
     """
-    from .._client.connection import PATIENCE, call_on, dial_or_start
+    from .._client.connection import call_on, dial_or_start
+    from .._timing import patience
 
     try:
         parsed = json.loads(params)
@@ -105,7 +106,7 @@ def rpc(method: str, params: str) -> None:
         raise click.BadParameter(f"not JSON: {error}", param_hint="PARAMS") from None
     with dial_or_start() as socket:
         try:
-            wait = None if method == "lease.acquire" else PATIENCE
-            print_json(call_on(socket, method, parsed, wait))
+            wait = None if method == "lease.acquire" else patience()
+            print_json(call_on(socket, method, parsed, wait=wait))
         except RpcError as error:
             raise PermitsError(f"{error} (code {error.code})") from None

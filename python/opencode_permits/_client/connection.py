@@ -1,9 +1,6 @@
 """Finds the sidecar, or starts one, and makes single calls to it."""
 
 import json
-import subprocess
-import sys
-import threading
 import time
 from typing import Any
 
@@ -12,13 +9,14 @@ from websockets.sync.client import ClientConnection, connect
 
 from .._errors import Code, RpcError, SidecarUnavailableError
 from .._home import lock_file, log_file, read_endpoint, unusable
+from .._timing import patience
+from .launcher import Launcher
 
-PATIENCE = 10.0
 _HANDSHAKE = 3.0
 
 
 def dial() -> ClientConnection:
-    """One attempt at the sidecar that sidecar.json names."""
+    """Make one attempt to connect to the sidecar that sidecar.json names."""
     endpoint = read_endpoint()
     if endpoint is None:
         raise SidecarUnavailableError("none is running")
@@ -32,37 +30,35 @@ def dial() -> ClientConnection:
             open_timeout=_HANDSHAKE,
             close_timeout=1,
             max_size=None,
-        ).__enter__()  # the caller's own `with` closes it
+        ).__enter__()  # The caller's own `with` closes it.
     except (OSError, ValueError, WebSocketException) as error:
         raise SidecarUnavailableError(f"{endpoint.url} does not answer ({error})") from None
 
 
 def dial_or_start() -> ClientConnection:
-    deadline = time.monotonic() + PATIENCE
-    launch: _Launch | None = None
-    complaint = ""
+    """Connect, starting a sidecar if none answers. This alone decides when a start has failed."""
+    deadline = time.monotonic() + patience()
+    launcher = Launcher()
     while True:
         try:
             return dial()
         except SidecarUnavailableError as error:
             if time.monotonic() > deadline:
-                raise unavailable(complaint or str(error)) from None
-        if launch is None or not launch.is_alive():
-            complaint = launch.complaint if launch else ""
-            launch = _Launch()
+                raise unavailable(launcher.complaint or str(error)) from None
+        launcher.launch()
         time.sleep(0.03)
 
 
 def unavailable(cause: str) -> SidecarUnavailableError:
     return SidecarUnavailableError(
-        f"no sidecar for {PATIENCE:.0f} s: {cause}. `opencode-permits stop` ends one that is"
+        f"no sidecar for {patience():g} s: {cause}. `opencode-permits stop` ends one that is"
         f" stuck; its log is {log_file()}"
     )
 
 
 def is_running() -> bool:
-    """By the lock, which the system frees when a sidecar dies. Its pid may have been reused."""
-    from filelock import FileLock, Timeout  # imports asyncio, which `run` cannot afford
+    """Judged by the lock, which the system frees when a sidecar dies. A pid can be reused."""
+    from filelock import FileLock, Timeout  # It imports asyncio, too heavy for a waiting `run`.
 
     try:
         if lock_file().exists():
@@ -76,7 +72,7 @@ def is_running() -> bool:
 
 
 def request(method: str, params: object, id: object = None) -> str:
-    """A request, or with no `id` a notification."""
+    """The frame of a JSON-RPC request, or with no `id` of a notification."""
     head = {} if id is None else {"id": id}
     text = json.dumps(
         {"jsonrpc": "2.0", **head, "method": method, "params": params}, ensure_ascii=False
@@ -86,7 +82,7 @@ def request(method: str, params: object, id: object = None) -> str:
 
 
 def call_on(
-    socket: ClientConnection, method: str, params: object = None, wait: float | None = PATIENCE
+    socket: ClientConnection, method: str, params: object = None, *, wait: float | None
 ) -> Any:
     try:
         socket.send(request(method, {} if params is None else params, 1))
@@ -101,51 +97,27 @@ def call_on(
 
 
 def call(method: str, params: object = None) -> Any:
-    """For calls that are safe to repeat: one that a stopping sidecar dropped goes to the next."""
+    """The call must be safe to repeat: if the sidecar is stopping, the next one is asked."""
     try:
         with dial_or_start() as socket:
-            return call_on(socket, method, params)
+            return call_on(socket, method, params, wait=patience())
     except RpcError as error:
         if error.code != Code.STOPPING:
             raise
     with dial_or_start() as socket:
-        return call_on(socket, method, params)
+        return call_on(socket, method, params, wait=patience())
 
 
 def ask_if_running(method: str) -> Any:
-    """None if there is no sidecar, for questions that are not worth starting one."""
+    """Ask a question that is not worth starting a sidecar for. Returns None if there is none."""
     try:
         socket = dial()
     except SidecarUnavailableError:
         return call(method) if is_running() else None
     with socket:
-        return call_on(socket, method)
+        return call_on(socket, method, wait=patience())
 
 
 def leases() -> dict[str, list[dict[str, Any]]]:
     """Every pool, lease and waiter on the machine: the answer of `lease.list`."""
     return ask_if_running("lease.list") or {"pools": [], "leases": [], "waiting": []}
-
-
-class _Launch(threading.Thread):
-    """Starts a sidecar that outlives this process, and hears why if it exits."""
-
-    def __init__(self) -> None:
-        super().__init__(daemon=True)
-        self.complaint = ""
-        self.start()
-
-    def run(self) -> None:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "opencode_permits", "serve", "--background"],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            errors="replace",
-            start_new_session=True,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
-        lines = process.communicate()[1].splitlines()
-        if process.returncode and lines:
-            self.complaint = lines[-1].removeprefix("Error: ")
-            time.sleep(1)  # it would fail the same way at once

@@ -38,15 +38,15 @@ def configured_limit(pool: str | None) -> tuple[int | None, str]:
 
 
 def usable_memory(root: Path = Path("/")) -> int:
-    """The machine's memory, or the limit of this process's cgroup or an ancestor if lower."""
-    limits = [psutil.virtual_memory().total]
-    for file in _limit_files(root):
-        with suppress(OSError, ValueError):  # absent, or "max"
-            limits.append(int(file.read_text()))
-    return min(limits)
+    """The machine's memory, or the bound on this process's cgroup or an ancestor if lower."""
+    bounds = [psutil.virtual_memory().total]
+    for file in _bound_files(root):
+        with suppress(OSError, ValueError):  # The file is absent, or says "max".
+            bounds.append(int(file.read_text()))
+    return min(bounds)
 
 
-def _limit_files(root: Path) -> Iterator[Path]:
+def _bound_files(root: Path) -> Iterator[Path]:
     memberships = root / "proc/self/cgroup"
     for line in memberships.read_text().splitlines() if memberships.exists() else ():
         _, controllers, path = line.split(":", 2)

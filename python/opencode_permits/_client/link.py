@@ -1,13 +1,14 @@
-"""A process's one connection. Its thread renews and restates, whatever the callers are doing."""
+"""A process's unfinished work, told to whichever sidecar is running.
+
+One thread renews and restates it, whatever the callers are doing. docs/recovery.md has the rules,
+which plugin-js/sidecar/link.ts follows too.
+"""
 
 import json
 import os
 import threading
 import time
-import uuid
-from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -15,144 +16,148 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import ClientConnection
 
 from .._errors import Code, PermitsError, PermitTimeoutError, RpcError, SidecarUnavailableError
-from .connection import PATIENCE, dial_or_start, request, unavailable
-
-
-@dataclass(eq=False)
-class Hold:
-    """A waiter and then a lease: all that a new sidecar would need to hear of it."""
-
-    ttl: float
-    deadline: float | None
-    params: dict[str, object] = field(default_factory=dict)
-    id: str = field(default_factory=lambda: str(uuid.uuid4()))
-    ticket: float = field(default_factory=lambda: time.time() * 1000)
-    granted: Future[None] = field(default_factory=Future)
-    held: bool = False
-    place: str | None = None
-
-    def acquire(self) -> str:
-        left = 0 if self.deadline is None else max((self.deadline - time.monotonic()) * 1000, 1)
-        timing = {"ttlMs": round(self.ttl * 1000), "timeoutMs": round(left), "ticket": self.ticket}
-        params = {**self.params, **timing, "id": self.id, "held": self.held}
-        return request("_process.acquire", params, f"acquire {self.id}")
-
-    def settle(self, error: PermitsError | None) -> None:
-        with suppress(InvalidStateError):  # the caller gave up first
-            if error:
-                self.granted.set_exception(error)
-            else:
-                self.held = True
-                self.granted.set_result(None)
+from .._timing import patience
+from .connection import dial_or_start, request, unavailable
+from .heartbeat import Heartbeat
+from .work import Work
 
 
 class Link:
     def __init__(self) -> None:
-        # Held while sending too, so that a release cannot overtake a restatement.
+        # The lock is held while sending too. Otherwise a release could overtake the restatement
+        # of the same work, which would then be counted with nobody left to release it.
         self._lock = threading.RLock()
-        self._holds: dict[str, Hold] = {}
+        self._works: dict[str, Work] = {}
         self._socket: ClientConnection | None = None
+        self._heartbeat = Heartbeat()
         self._running = False
+        self._last_ticket = 0.0
 
-    def add(self, hold: Hold) -> None:
+    def next_ticket(self) -> float:
+        """The time in milliseconds, but later than the last ticket even if the clock went back."""
         with self._lock:
-            self._holds[hold.id] = hold
-            self._send(hold.acquire())
+            self._last_ticket = max(time.time() * 1000, self._last_ticket + 0.001)
+            return self._last_ticket
+
+    def begin(self, work: Work) -> None:
+        with self._lock:
+            self._works[work.id] = work
+            self._ask(work)
             if not self._running:
                 self._running = True
                 threading.Thread(target=self._run, name="opencode-permits", daemon=True).start()
 
-    def remove(self, hold: Hold) -> None:
+    def end(self, work: Work) -> None:
         with self._lock:
-            if self._holds.pop(hold.id, None):
-                self._send(request("lease.release", {"id": hold.id}))
+            if self._works.pop(work.id, None):
+                self._send("lease.release", {"id": work.id})
 
-    def started(self, hold: Hold, pid: int) -> None:
+    def started(self, work: Work, pid: int) -> None:
         with self._lock:
-            hold.params["pid"] = pid
-            self._send(request("_process.started", {"id": hold.id, "pid": pid}))
+            work.params["pid"] = pid
+            self._send("_process.started", {"id": work.id, "pid": pid})
 
-    def ask_place(self, hold: Hold) -> None:
+    def ask_place(self, work: Work) -> None:
         with self._lock:
-            self._send(request("_process.place", {"id": hold.id}, f"place {hold.id}"))
+            self._send("_process.place", {"id": work.id}, f"place {work.id}")
 
-    def _send(self, frame: str) -> None:
+    def _ask(self, work: Work) -> None:
+        self._send("_process.acquire", work.acquire_params(), f"acquire {work.id}")
+
+    def _send(self, method: str, params: object, topic: str | None = None) -> None:
+        """`topic` is the JSON-RPC id, from which `_hear` knows what an answer is about."""
         if self._socket:
-            with suppress(ConnectionClosed):  # `_run` sees it too, and restates
-                self._socket.send(frame)
+            # The link's thread sees the close too, and restates everything to the next sidecar.
+            with suppress(ConnectionClosed):
+                self._socket.send(request(method, params, topic))
 
     def _run(self) -> None:
         while True:
             with self._lock:
                 self._socket = None
-                if not self._holds:
+                if not self._works:
                     self._running = False
                     return
             try:
                 with dial_or_start() as socket, suppress(ConnectionClosed):
+                    self._restate(socket)
                     self._converse(socket)
             except SidecarUnavailableError as error:
                 self._fail_waiters(error)
 
-    def _converse(self, socket: ClientConnection) -> None:
+    def _restate(self, socket: ClientConnection) -> None:
         with self._lock:
-            self._socket = socket
-            for hold in sorted(self._holds.values(), key=lambda hold: not hold.held):
-                self._send(hold.acquire())
-        renewed, silent = time.monotonic(), 0.0
+            self._socket, self._heartbeat = socket, Heartbeat()
+            # Holders go first, or a waiter could be granted a permit that is in use.
+            for work in sorted(self._works.values(), key=lambda work: not work.held):
+                self._ask(work)
+
+    def _converse(self, socket: ClientConnection) -> None:
+        """Renew and listen until no work is left."""
+        heartbeat = self._heartbeat
         while True:
             with self._lock:
-                if not self._holds:
+                if not self._works:
                     self._socket = None
                     return
-                period = min(1.0, *(hold.ttl / 3 for hold in self._holds.values()))
-                if time.monotonic() >= renewed + period:
-                    # Counted in periods, so that a sleep of our own is not taken for silence.
-                    renewed, silent = time.monotonic(), silent + period
-                    self._send(request("lease.renew", {"ids": list(self._holds)}, "renew"))
-            if silent > PATIENCE:
+                period = min(1.0, *(work.ttl / 3 for work in self._works.values()))
+                if heartbeat.due_in(period) == 0 and heartbeat.tick(period):
+                    self._send("lease.renew", {"ids": list(self._works)}, "heartbeat")
+            if heartbeat.silence > patience():
+                # The connection stays open: on waking, the sidecar would end its leases otherwise.
                 self._fail_waiters(unavailable("it does not answer"))
             with suppress(TimeoutError):
-                message = json.loads(socket.recv(max(renewed + period - time.monotonic(), 0)))
-                silent = 0.0
+                message = json.loads(socket.recv(heartbeat.due_in(period)))
+                heartbeat.silence = 0.0
                 with self._lock:
                     self._hear(message)
 
     def _hear(self, message: dict[str, Any]) -> None:
         if message.get("method") == "_lease.revoked":
-            if revoked := self._holds.get(message["params"]["id"]):
-                self._refused(revoked, Code.REVOKED, "the permit was revoked")
+            if revoked := self._works.get(message["params"]["id"]):
+                self._fail(revoked, RpcError(Code.REVOKED, "the permit was revoked"))
             return
-        about, _, id = str(message.get("id")).partition(" ")
-        hold = self._holds.get(id)
-        if "error" in message:
-            if hold and about == "acquire":
-                self._refused(hold, message["error"]["code"], message["error"]["message"])
-            return
-        lost = message["result"].get("lost", ())
-        for each in self._holds.keys() & lost:
-            self._send(self._holds[each].acquire())
-        if hold and about == "acquire" and not hold.held:
-            # If this process was stopped, the grant may have lain unread until it ran out.
-            self._send(request("lease.renew", {"ids": [id]}, f"confirm {id}"))
-        elif hold and about == "confirm" and not lost:
-            hold.settle(None)
-        elif hold and about == "place":
-            hold.place = message["result"]["text"]
+        topic, _, id = str(message.get("id")).partition(" ")
+        result, work = message.get("result"), self._works.get(id)
+        if topic == "heartbeat":
+            self._heartbeat.awaits_answer = False
+            self._restate_lost(result["lost"] if result else [])
+        elif work is None:
+            return  # It ended while this answer was on its way.
+        elif result is None:
+            if topic != "place":
+                self._refused(work, message["error"]["code"], message["error"]["message"])
+        elif topic == "acquire" and not work.held:
+            # If this process was frozen, the grant may have lapsed or been revoked while it lay
+            # unread. A round trip is cheap beside the process that is about to start.
+            self._send("lease.renew", {"ids": [id]}, f"confirm {id}")
+        elif topic == "confirm" and result["lost"]:
+            self._ask(work)
+        elif topic == "confirm":
+            work.admit()
+        elif topic == "place":
+            work.place = result["text"]
 
-    def _refused(self, hold: Hold, code: int, text: str) -> None:
-        # Both mean that it will be, or already has been, restated.
-        if code not in (Code.STOPPING, Code.DUPLICATE_ID):
-            del self._holds[hold.id]
-            hold.settle(
-                PermitTimeoutError(text) if code == Code.TIMED_OUT else RpcError(code, text)
-            )
+    def _restate_lost(self, ids: list[str]) -> None:
+        # A waiter is left alone, because the answer that says what became of it is on its way.
+        for work in map(self._works.get, ids):
+            if work and work.held:
+                self._ask(work)
+
+    def _refused(self, work: Work, code: int, text: str) -> None:
+        if code == Code.TIMED_OUT:
+            self._fail(work, PermitTimeoutError(text))
+        elif code != Code.STOPPING:  # A sidecar that stops closes, and the next one is asked.
+            self._fail(work, RpcError(code, text))
+
+    def _fail(self, work: Work, error: PermitsError) -> None:
+        self.end(work)
+        work.fail(error)
 
     def _fail_waiters(self, error: PermitsError) -> None:
         with self._lock:
-            for hold in [hold for hold in self._holds.values() if not hold.held]:
-                self.remove(hold)
-                hold.settle(error)
+            for work in [work for work in self._works.values() if not work.held]:
+                self._fail(work, error)
 
 
 _creating = threading.Lock()
@@ -165,5 +170,5 @@ def shared_link() -> Link:
 
 @cache
 def _link_of(_pid: int) -> Link:
-    """By pid, since a forked worker inherits its parent's link but not the link's thread."""
+    """Each pid has its own, since a forked child inherits its parent's link but not its thread."""
     return Link()

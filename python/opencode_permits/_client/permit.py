@@ -8,13 +8,15 @@ from typing import Self
 
 from .._errors import PermitsError, PermitTimeoutError
 from .limits import default_limit
-from .link import Hold, shared_link
+from .link import shared_link
+from .work import Work
 
 LEASE_VARIABLE = "OPENCODE_PERMITS_LEASE"
 TURN_POOL = "turn:machine"
 
 _POLL = 0.2
-# The sidecar enforces a timeout, and can say who was in the way. This lets it start and do so.
+# A timeout is left to the sidecar, which can say who was in the way. The client gives up by
+# itself only this many seconds later, which leaves time for a sidecar to start.
 _GRACE = 3.0
 
 
@@ -61,7 +63,7 @@ class Permit:
         self._ttl = ttl
         self._ancestors = [id for id in os.environ.get(LEASE_VARIABLE, "").split(",") if id]
         self._params = {"pool": name or TURN_POOL, "weight": weight, "label": label[:200]}
-        self._hold: Hold | None = None
+        self._work: Work | None = None
         self._why = "as given"
 
     def env(self, base: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -69,31 +71,31 @@ class Permit:
 
         If that process asks for the same pool, it uses this permit instead of waiting for it.
         """
-        if self._hold is None:
+        if self._work is None:
             raise PermitsError("env() is for use inside the `with` block")
-        lineage = ",".join([*self._ancestors, self._hold.id])
+        lineage = ",".join([*self._ancestors, self._work.id])
         return {**(os.environ if base is None else base), LEASE_VARIABLE: lineage}
 
     def __enter__(self) -> Self:
         return self._enter(None)
 
     def __exit__(self, *_: object) -> None:
-        if self._hold:
-            shared_link().remove(self._hold)
-            self._hold = None
+        if self._work:
+            shared_link().end(self._work)
+            self._work = None
 
     async def __aenter__(self) -> Self:
-        import asyncio  # `run` does without it, and so without its memory
+        import asyncio  # Imported here, so that a waiting `run` does not pay for it in memory.
 
-        hold = self._open()
+        work = self._open()
         try:
             limit = self._limit
             if limit is None:
                 limit, self._why = await asyncio.to_thread(default_limit, self._name)
-            self._ask(hold, limit)
-            granted = asyncio.wrap_future(hold.granted)
+            self._ask(work, limit)
+            granted = asyncio.wrap_future(work.granted)
             while not (await asyncio.wait([granted], timeout=_POLL))[0]:
-                _check_deadline(hold)
+                _check_deadline(work)
             granted.result()
         except BaseException:
             self.__exit__()
@@ -104,44 +106,44 @@ class Permit:
         self.__exit__()
 
     def _enter(self, tell: Callable[[str], None] | None) -> Self:
-        hold = self._open()
+        work = self._open()
         try:
             limit = self._limit
             if limit is None:
                 limit, self._why = default_limit(self._name)
-            self._ask(hold, limit)
+            self._ask(work, limit)
             told = None
-            # In short waits, because Windows delivers Ctrl-C only between them.
-            while not wait([hold.granted], _POLL).done:
-                _check_deadline(hold)
+            # The wait is cut into short ones, because Windows delivers Ctrl-C only between them.
+            while not wait([work.granted], _POLL).done:
+                _check_deadline(work)
                 if tell:
-                    shared_link().ask_place(hold)
-                    if hold.place and hold.place != told:
-                        told = hold.place
+                    shared_link().ask_place(work)
+                    if work.place and work.place != told:
+                        told = work.place
                         tell(f"{told}. The limit is {limit}: {self._why}.")
-            hold.granted.result()
+            work.granted.result()
         except BaseException:
             self.__exit__()
             raise
         return self
 
-    def _open(self) -> Hold:
-        if self._hold:
+    def _open(self) -> Work:
+        if self._work:
             raise PermitsError("this permit is in use; call turn() or pool() for each `with`")
         deadline = None if self._timeout is None else time.monotonic() + self._timeout
-        self._hold = Hold(self._ttl, deadline)
-        return self._hold
+        self._work = Work(shared_link().next_ticket(), self._ttl, deadline)
+        return self._work
 
-    def _ask(self, hold: Hold, limit: int) -> None:
-        hold.params.update(self._params, limit=limit, ancestors=self._ancestors)
-        shared_link().add(hold)
+    def _ask(self, work: Work, limit: int) -> None:
+        work.params.update(self._params, limit=limit, ancestors=self._ancestors)
+        shared_link().begin(work)
 
     def _started(self, pid: int) -> None:
-        """Keep counting this process, even if ours is killed."""
-        if self._hold:
-            shared_link().started(self._hold, pid)
+        """Have the sidecar count the process `pid` until it exits, even if this one is killed."""
+        if self._work:
+            shared_link().started(self._work, pid)
 
 
-def _check_deadline(hold: Hold) -> None:
-    if hold.deadline is not None and time.monotonic() > hold.deadline + _GRACE:
+def _check_deadline(work: Work) -> None:
+    if work.deadline is not None and time.monotonic() > work.deadline + _GRACE:
         raise PermitTimeoutError("timed out waiting for the sidecar to answer")

@@ -24,7 +24,7 @@ def system_prompt(
     if not text:
         yield env
         return
-    from .._config import jsonc  # slow to import, and most callers give no prompt
+    from .._config import jsonc  # It is slow to import, and most callers give no prompt.
 
     try:
         config = jsonc.parse(env.get(CONTENT_VARIABLE, ""))
