@@ -10,14 +10,33 @@ from pathlib import Path
 import pytest
 
 from tests.harness.hosts import V1, V2, plugin_path
+from tests.harness.sidecar import patience
 from tests.harness.wait import until
 
 ALL = {"pools": {"all": {"concurrency": 2, "commands": ["*"]}}}
 ONE = {"tool": {"concurrency": 1}}
 
 
-def held(line, probe, names):
-    return [line.shell(probe.command(name, 0, held=True)) for name in names]
+def runs_a_call(host, model):
+    prompt = model.script([host.shell("echo ran")])
+    host.turn(prompt)
+    return model.results(prompt)[0].startswith("ran")
+
+
+def await_refusal(host, model, probe, text):
+    """Takes turns until a call fails with `text`, and returns the whole message.
+
+    With a short patience, the first calls can fail before the cause of the outage is known.
+    """
+
+    def refusal():
+        prompt = model.script([host.shell(probe.command("refused"))])
+        host.turn(prompt)
+        [said] = model.results(prompt)
+        assert probe.started == []
+        return text in said and said
+
+    return until(refusal, what=lambda: model.exchanges[-1].body["messages"][-1])
 
 
 def newer_shim(sidecar, folder, protocol=1):
@@ -34,7 +53,7 @@ def newer_shim(sidecar, folder, protocol=1):
 @pytest.mark.parametrize("fault", ["killed", "stopped", "upgraded", "state folder removed"])
 def test_losing_the_sidecar_mid_burst(start, model, probe, sidecar, tmp_path, fault):
     first, second = start(V2, ALL), start(V1, ALL)
-    prompts = model.script(held(V2, probe, "abcd")), model.script(held(V1, probe, "efg"))
+    prompts = model.script(probe.held_calls(V2, "abcd")), model.script(probe.held_calls(V1, "efg"))
     turns = [first.begin(prompts[0])]
     sidecar.await_counts(waiting=2)
     turns.append(second.begin(prompts[1]))
@@ -64,7 +83,7 @@ def test_losing_the_sidecar_mid_burst(start, model, probe, sidecar, tmp_path, fa
 
 
 def test_subagents_are_counted_again_by_a_new_sidecar(line, start, model, probe, sidecar):
-    children = [line.subagent(model.script(held(line, probe, [name]))) for name in "abc"]
+    children = [line.subagent(model.script(probe.held_calls(line, [name]))) for name in "abc"]
     turn = start(line, {"subagent": {"concurrency": 1}}).begin(model.script(children))
     probe.await_count(1)
     sidecar.await_counts(waiting=2)
@@ -80,7 +99,7 @@ def test_subagents_are_counted_again_by_a_new_sidecar(line, start, model, probe,
 @pytest.mark.parametrize("host_too", [False, True], ids=["sidecar stalls", "laptop sleeps"])
 def test_a_stall_beyond_the_ttl_costs_no_lease(start, model, probe, sidecar, host_too):
     host = start(V2, ONE | {"lease": {"ttlMs": 1000}})
-    turn = host.begin(model.script(held(V2, probe, "ab")))
+    turn = host.begin(model.script(probe.held_calls(V2, "ab")))
     sidecar.await_counts(leases=1, waiting=1)
     asleep = [sidecar.process] + [host.server.process] * host_too
     for process in asleep:
@@ -115,11 +134,8 @@ def test_with_an_unusable_state_folder_calls_fail_until_it_is_mended(
 ):
     blocker = sidecar.folder / f"not-a-folder-{line.line}"
     blocker.touch()
-    host = start(line, ONE, env={"OPENCODE_PERMITS_HOME": str(blocker / "state")})
-    prompt = model.script([line.shell(probe.command("refused"))])
-    host.turn(prompt)
-    [said] = model.results(prompt)
-    assert f"cannot use the state folder {blocker}" in said
+    host = start(line, ONE, env=patience(2) | {"OPENCODE_PERMITS_HOME": str(blocker / "state")})
+    said = await_refusal(host, model, probe, f"cannot use the state folder {blocker}")
     assert "set OPENCODE_PERMITS_HOME" in said
 
     blocker.unlink()
@@ -131,11 +147,11 @@ def test_with_an_unusable_state_folder_calls_fail_until_it_is_mended(
 def test_allow_runs_with_a_warning_and_limits_return(start, model, probe, sidecar, tmp_path):
     command = tmp_path / "not-yet-installed"
     options = ONE | {"sidecar": {"command": str(command), "onUnavailable": "allow"}}
-    host = start(V2, options, env={})
-    turn = host.begin(model.script(held(V2, probe, "ab"), held(V2, probe, ["c1", "c2"])))
+    host = start(V2, options, env=patience(3))
+    turn = host.begin(model.script(probe.held_calls(V2, "ab"), probe.held_calls(V2, ["c1", "c2"])))
     probe.await_started("a", "b")
     assert (
-        f"running without limits: no sidecar for 10 s: cannot start {command}"
+        f"running without limits: no sidecar for 3 s: cannot start {command}"
         in host.server.log.read_text()
     )
 
@@ -151,23 +167,18 @@ def test_allow_runs_with_a_warning_and_limits_return(start, model, probe, sideca
 def test_a_sidecar_that_never_answers_fails_waiters_and_can_be_stopped(
     start, model, probe, sidecar
 ):
-    host = start(V2, ONE, env={})
-    session = host.turn(model.script())
+    host = start(V2, ONE, env=patience(2))
+    until(lambda: runs_a_call(host, model))
     sidecar.process.suspend()
-    prompt = model.script([V2.shell(probe.command("refused"))])
-    host.turn(prompt, session)
-    assert "it does not answer. Run `opencode-permits stop`" in model.results(prompt)[0]
+    await_refusal(host, model, probe, "it does not answer. Run `opencode-permits stop`")
     sidecar.cli("stop")
     until(lambda: host.turn(model.script([V2.shell(probe.command("a"))])) and probe.started)
     assert probe.started == ["a"]
 
 
 def test_a_shim_of_another_protocol_names_both_versions(start, model, probe, sidecar, tmp_path):
-    host = start(V2, None, env={}, **newer_shim(sidecar, tmp_path / "newer", protocol=2))
-    prompt = model.script([V2.shell(probe.command("a"))])
-    host.turn(prompt)
-    assert "the plugin is version 99.0.0 and the sidecar 0." in model.results(prompt)[0]
-    assert probe.started == []
+    host = start(V2, None, env=patience(2), **newer_shim(sidecar, tmp_path / "newer", protocol=2))
+    await_refusal(host, model, probe, "the plugin is version 99.0.0 and the sidecar 0.")
 
 
 @pytest.mark.alone

@@ -6,10 +6,6 @@ from tests.harness.hosts import V2, plugin_path
 from tests.harness.wait import until
 
 
-def held(line, probe, names):
-    return [line.shell(probe.command(name, held=True)) for name in names]
-
-
 @pytest.mark.parametrize(
     ("tool", "message"),
     [
@@ -33,7 +29,7 @@ def test_opencode_run_prints_the_fault(line, prepare, model):
 
 def test_an_edit_reaches_calls_that_are_already_queued(start, model, probe, sidecar):
     host = start(V2, {"tool": {"concurrency": 1}})
-    turn = host.begin(model.script(held(V2, probe, "abcde")))
+    turn = host.begin(model.script(probe.held_calls(V2, "abcde")))
     sidecar.await_counts(leases=1, waiting=4)
     host.configure({"tool": {"concurrency": 3}})
     probe.await_started(*"abc")
@@ -62,8 +58,8 @@ def test_a_reload_with_calls_running_and_queued(start, model, probe, sidecar):
     pools = {"bg": {"concurrency": 1, "commands": ["* server *"]}}
     host = start(V2, {"tool": {"concurrency": 2}, "pools": pools}, env={})
     server = V2.shell(probe.command("server", held=True), background=True)
-    calls = [*held(V2, probe, ["c1", "c2", "c3"]), ("execute", {"code": "1"})]
-    turn = host.begin(model.script([server], calls, held(V2, probe, ["c4", "c5", "c6"])))
+    calls = [*probe.held_calls(V2, ["c1", "c2", "c3"]), ("execute", {"code": "1"})]
+    turn = host.begin(model.script([server], calls, probe.held_calls(V2, ["c4", "c5", "c6"])))
     sidecar.await_counts(leases=3, waiting=2)
     host.http("POST", "/api/location/reload")
     probe.let_go()
@@ -78,7 +74,7 @@ def test_a_reload_with_calls_running_and_queued(start, model, probe, sidecar):
 def test_unlisting_the_plugin_leaves_nothing_behind(start, model, probe, sidecar):
     host = start(V2, {"pools": {"all": {"concurrency": 2, "commands": ["*"]}}})
     server = V2.shell(probe.command("server", held=True), background=True)
-    turn = host.begin(model.script([server], held(V2, probe, "ab")))
+    turn = host.begin(model.script([server], probe.held_calls(V2, "ab")))
     probe.await_started("server", "a")
     host.configure(None)
     probe.await_started("b")

@@ -30,6 +30,10 @@ class Probe:
     def command(self, name, seconds=0.1, held=False):
         return shlex.join(self.argv(name, seconds, held))
 
+    def held_calls(self, line, names):
+        """A shell call on the host `line` for each name. Each runs until it is let go."""
+        return [line.shell(self.command(name, held=True)) for name in names]
+
     def arguments(self, name, seconds=0.1, held=False):
         """For the MCP server's `work`."""
         return {"folder": str(self.folder), "name": name, "seconds": seconds, "held": held}
