@@ -1,8 +1,9 @@
 import sys
 
-from . import models, precache, speed, tokens, turns
+from . import models, precache, speed, tokens, turns, waiting
 
 SPEED = [speed.round_trip, speed.hand_over, speed.scaling, speed.burst, speed.start, speed.memory]
+SPEED += [waiting.waiting]
 OTHERS = [models.shared_cache, tokens.estimates, turns.turn_memory]
 OTHERS += [precache.prefix, precache.llama_cache, precache.anthropic_cache, precache.big_tree]
 BY_NAME = {measure.__name__: measure for measure in SPEED + OTHERS}

@@ -4,11 +4,19 @@ Each still gets a new project, and an empty state folder with no sidecar running
 """
 
 import shutil
+from pathlib import Path
 
 import pytest
 
 from tests.harness.hosts import V1, V2, Server
 from tests.harness.sidecar import Sidecar
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects by the mark
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent == Path(__file__).parent:
+            item.add_marker("real_host")
 
 
 @pytest.fixture(params=[V2, V1], ids=["v2", "v1"])

@@ -27,6 +27,7 @@ def then_next(model, probe, sidecar):
     return take_turn
 
 
+@pytest.mark.main
 def test_failed_denied_unknown_and_malformed_calls(line, start, then_next, model):
     host = start(line, ONE, permission={"bash": {"*": "allow", "rm *": "deny"}}, **line.mcp(False))
     calls = [

@@ -1,4 +1,4 @@
-"""The README's steps, from installs outside the checkout. scripts/test makes them."""
+"""The README's steps, from installs outside the checkout. `scripts/test --all` makes them."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from tests.harness.hosts import V1, V2
 def test_install_setup_limit(prepare, model, probe, sidecar, install, line):
     prefix = Path(os.environ.get("PERMITS_TEST_INSTALLS", "none"), install)
     if not prefix.exists():
-        pytest.skip("only scripts/test with no arguments makes this install")
+        pytest.skip("only `scripts/test --all` makes this install")
     sidecar.command = prefix / "bin/opencode-permits"
     host = prepare(line, None, env={})
     home = {"HOME": host.server.env["HOME"]}

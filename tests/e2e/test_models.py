@@ -56,6 +56,7 @@ def one_at_a_time(model):
     return refused
 
 
+@pytest.mark.main
 def test_a_plan_of_one_request_sees_no_429_from_v1_and_v2_with_subagents(start, model, sidecar):
     refused = one_at_a_time(model)
     hosts = start(V2, ONE), start(V1, ONE)
@@ -71,6 +72,7 @@ def test_a_plan_of_one_request_sees_no_429_from_v1_and_v2_with_subagents(start, 
     assert not [name for e in model.exchanges for name in e.headers if "permits" in name.lower()]
 
 
+@pytest.mark.main
 def test_control_without_the_plugin_it_does(start, model):
     refused = one_at_a_time(model)
     start(V2, None).begin(model.script([V2.subagent(model.script()) for _ in range(3)]))
@@ -118,6 +120,7 @@ def test_work_that_overflowed_is_retried_alone(line, start, model, sidecar, form
     sidecar.await_empty()
 
 
+@pytest.mark.main
 def test_an_interrupt_frees_a_streaming_request_and_a_waiting_one(line, start, model, sidecar):
     go, host = held_open(model), start(line, ONE)
     streaming = host.begin(model.script())

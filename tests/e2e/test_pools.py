@@ -26,6 +26,7 @@ def build(model, probe):
     return build
 
 
+@pytest.mark.main
 def test_v1_and_v2_in_different_projects_share_a_pool(start, probe, sidecar, build):
     turns = [build(start(V2, builds()), "a", "b"), build(start(V1, builds()), "c", "d")]
     listing = sidecar.await_counts(waiting=3)
@@ -37,6 +38,7 @@ def test_v1_and_v2_in_different_projects_share_a_pool(start, probe, sidecar, bui
     sidecar.await_empty()
 
 
+@pytest.mark.main
 def test_when_the_holder_is_killed_the_other_proceeds(start, probe, sidecar, build):
     options = builds(lease={"ttlMs": 600_000})
     doomed, other = start(V2, options, env={}), start(V1, options)
@@ -82,6 +84,19 @@ def test_other_calls_pass_a_full_pool(line, start, model, probe, sidecar):
     host.begin(model.script([line.shell(command) for command in commands]))
     until(lambda: probe.ended == ["echo", "read"], what=probe.spans)
     assert "build-b" not in probe.started
+
+
+@pytest.mark.main
+def test_a_queue_of_builds_leaves_other_shells_their_room(
+    line, start, model, probe, build, sidecar
+):
+    options = builds()
+    options["pools"]["shells"] = {"concurrency": 4, "tools": [line.shell_tool]}
+    host = start(line, options)
+    build(host, *"abcdefg")
+    sidecar.await_counts(waiting=6)
+    host.turn(model.script([line.shell(probe.command("ls"))]))
+    assert (probe.ended, probe.peak("build")) == (["ls"], 1)
 
 
 def test_mcp_tools_inside_code_mode_take_their_pool(line, start, model, probe, sidecar):
@@ -157,6 +172,7 @@ def test_a_timeout_fails_the_call_and_names_the_pool_and_holder(line, start, mod
     assert probe.started == []
 
 
+@pytest.mark.main
 def test_a_command_that_asks_for_its_own_calls_pool_uses_that_permit(
     line, start, model, probe, sidecar
 ):

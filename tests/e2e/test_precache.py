@@ -34,6 +34,7 @@ def family(host, model, *agents, steps=()):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.main
 def test_children_repeat_their_parents_prefix(with_notes, model, protocol):
     host = with_notes(V2, provider={"fake": provider(model.url, f"@ai-sdk/{PROTOCOLS[protocol]}")})
     parent, general, explore = family(host, model, "general", "explore")
@@ -74,6 +75,7 @@ def test_a_child_on_another_model_or_with_align_off_keeps_its_own_tools(with_not
         assert NOTES in child.body["messages"][0]["content"]
 
 
+@pytest.mark.main
 def test_an_edit_reaches_the_next_subagent_after_the_prefix(line, with_notes, model, sidecar):
     host = with_notes(line)
     before, after, fresh = model.script(), model.script(), model.script()

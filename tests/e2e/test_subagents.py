@@ -43,12 +43,14 @@ def test_six_subagents_peak_at_two(line, start, model, probe, sidecar, child, ba
     sidecar.await_empty()
 
 
+@pytest.mark.main
 def test_control_six_subagents_peak_at_six(start, model, probe, child):
     start(V2, {}).begin(model.script([child(V2, f"s{n}", held=True) for n in range(6)]))
     probe.await_count(6)
     assert probe.peak() == 6
 
 
+@pytest.mark.main
 def test_two_levels_finish_with_every_limit_at_one(line, start, model, probe, sidecar, child):
     def middle(name):
         calls = [child(line, f"{name}1"), line.shell(probe.command(name)), child(line, f"{name}2")]
@@ -142,6 +144,7 @@ def test_a_slash_commands_subagent_takes_a_slot(line, start, model, probe, sidec
     sidecar.await_empty()
 
 
+@pytest.mark.main
 def test_an_interrupt_frees_running_and_queued_children(line, start, model, probe, sidecar, child):
     host = start(line, limit(1))
     turn = host.begin(model.script([child(line, name, held=True) for name in "abc"]))

@@ -1,6 +1,7 @@
 """Real opencode under `opencode-permits run` and the Python client."""
 
 import json
+import shlex
 import subprocess
 import sys
 import threading
@@ -52,6 +53,7 @@ def test_v2s_shared_service_is_refused_with_the_fix(prepare, sidecar):
         assert (done.returncode, "add --standalone" in done.stderr) == (125, True)
 
 
+@pytest.mark.main
 def test_an_agent_builds_under_the_permit_that_it_was_started_with(
     line, prepare, model, probe, sidecar
 ):
@@ -64,7 +66,7 @@ def test_an_agent_builds_under_the_permit_that_it_was_started_with(
 
 
 def test_such_an_agent_is_not_stuck_behind_those_who_wait_for_it(prepare, model, probe, sidecar):
-    """The other subagent has the only slot, and a seat in `shells`, and waits for `builds`."""
+    """The other subagent has the only slot and a seat in `shells`, and waits for `builds`."""
     pools = {
         "builds": {"concurrency": 1, "commands": ["*"]},
         "shells": {"concurrency": 1, "tools": ["shell"]},
@@ -84,6 +86,29 @@ def test_such_an_agent_is_not_stuck_behind_those_who_wait_for_it(prepare, model,
     run.communicate(timeout=60)
     other.result()
     assert (probe.ended, probe.peak()) == (["wrapped", "other"], 1)
+    sidecar.await_empty()
+
+
+def test_a_call_that_starts_a_turn_and_a_turn_that_wants_its_pool(
+    line, prepare, model, probe, sidecar
+):
+    options = {"pools": {"builds": {"concurrency": 1, "commands": ["*"]}}}
+    turn_of_one, go = [sidecar.command, "run", "--limit", "1", "--"], threading.Event()
+    build = [V2.shell(probe.command("agent"))]
+    prompt = model.script(lambda exchange: go.wait(60) and exchange.answer(build))
+    run = prepare(V2, options, env={}).run(prompt, *turn_of_one)
+    until(lambda: model.of(prompt), 60)
+    nested = shlex.join([*map(str, turn_of_one), *probe.argv("nested")])
+    caller = model.script([line.shell(nested)])
+    turn = prepare(line, options).start().begin(caller)
+    sidecar.await_counts(waiting=1)
+    go.set()
+    run.communicate(timeout=60)
+    turn.result()
+    # The agent's call was the last to wait, so it is the one to fail.
+    assert "in a deadlock: shell in ses_" in model.results(prompt)[0]
+    assert "waits for pool turn:machine, held by opencode run" in model.results(prompt)[0]
+    assert probe.ended == ["nested"]
     sidecar.await_empty()
 
 
