@@ -1,5 +1,5 @@
-// One export serves both hosts. A plugin that throws while loading is dropped and its sessions
-// run unlimited, so neither entry does: faults are kept, and thrown when a turn begins.
+// One export serves both hosts. opencode drops a plugin that throws while loading, and its sessions
+// then run unlimited. So neither entry throws: a fault is kept, and thrown when a turn begins.
 
 import { server } from "./v1/index.ts";
 import { setup } from "./v2/index.ts";

@@ -5,10 +5,10 @@ import type { TextSize } from "./sidecar/wire.ts";
 type Size = Required<TextSize>;
 
 const MEDIA_TYPES = new Set(["media", "file", "image"]);
-// Bookkeeping and signatures, which the model does not read.
+// These keys hold bookkeeping and signatures, which the model does not read.
 const UNREAD_KEYS = new Set(["metadata", "providerMetadata", "native", "cache"]);
 
-/** Every string in `values`, however deep. An attachment counts as one, not as its base64. */
+/** Measures every string in `values`, however deep. An attachment counts as one, not as text. */
 export function measure(...values: unknown[]): Size {
   const size = {
     words: 0,
@@ -35,7 +35,7 @@ function visit(value: unknown, size: Size): void {
   }
 }
 
-/** A tool's input or result may have a `type` of "file" too, and be text. */
+/** The `type` alone does not tell, since a tool's input or result can have a `type` of "file". */
 function isAttachment(part: object): boolean {
   return "media" in part || "mime" in part || "mediaType" in part;
 }

@@ -3,26 +3,13 @@
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import manifest from "./package.json" with { type: "json" };
-import type { ModelRequest } from "./request.ts";
+import { Session } from "./session.ts";
 import { home } from "./sidecar/launcher.ts";
 import { Link } from "./sidecar/link.ts";
-import type { Base, Call, Notice, Request } from "./sidecar/wire.ts";
-import { failure, type Origin, type Work } from "./sidecar/work.ts";
+import type { Call, Notice, Request } from "./sidecar/wire.ts";
+import { type Fact, failure, type Origin, type Work } from "./sidecar/work.ts";
 
-const SESSIONS_KEPT = 500;
-
-export interface Session {
-  lineage?: Promise<string[]>;
-  stoppedAt: number;
-  subagent?: Work;
-  requests: ModelRequest[];
-  /** A root's block, which it and its descendants keep for life. */
-  base?: Promise<Base | undefined>;
-  /** What had changed since the block when this subagent's present run began. */
-  update?: Promise<Base | undefined>;
-  /** What its requests begin with, for its children to repeat. */
-  prefix?: Prefix;
-}
+const SESSION_BOUND = 500;
 
 export interface Prefix {
   model: string;
@@ -35,7 +22,7 @@ export interface Prefix {
 
 export class Project {
   readonly link: Link;
-  /** The adapters that are loaded for this project. A reload starts one before it ends another. */
+  /** How many adapters are loaded. It can be two, as a reload starts the new one first. */
   adapters = 0;
   parentOf: (session: string) => Promise<string | undefined> = async () => undefined;
   show: (notice: Notice) => void = () => {};
@@ -55,6 +42,7 @@ export class Project {
     this.link.onNotice = (notice) => this.tell(notice);
   }
 
+  /** Shows a notice. A warning is also kept in the state folder. */
   tell(notice: Notice): void {
     this.show(notice);
     if (!notice.warning) return;
@@ -64,7 +52,7 @@ export class Project {
       const warning = { at: new Date().toISOString(), message: notice.message };
       writeFileSync(join(home(), "last-warning.json"), JSON.stringify(warning));
     } catch {
-      // An unwritable state folder may be what the warning is about.
+      // The warning may well be about an unwritable state folder, and it has been shown anyway.
     }
   }
 
@@ -72,18 +60,16 @@ export class Project {
     return this.#sessions.get(id);
   }
 
+  /** Creates the session if it is new, and marks it as the most recently used. */
   session(id: string): Session {
-    const session = this.#sessions.get(id) ?? { stoppedAt: 0, requests: [] };
+    if (!this.#sessions.has(id)) this.#makeRoom();
+    const session = this.#sessions.get(id) ?? new Session();
     this.#sessions.delete(id);
     this.#sessions.set(id, session);
-    for (const [old, { subagent }] of this.#sessions) {
-      if (this.#sessions.size <= SESSIONS_KEPT) break;
-      if (!subagent && this.worksOf(old).length === 0) this.#sessions.delete(old);
-    }
     return session;
   }
 
-  /** The root first, `id` last. */
+  /** The session's ancestors, the root first, and then `id` itself. */
   lineage(id: string): Promise<string[]> {
     const session = this.session(id);
     session.lineage ??= this.parentOf(id)
@@ -95,7 +81,7 @@ export class Project {
     return session.lineage;
   }
 
-  /** Put a call or request in line. `since` is when the host announced it. */
+  /** Puts a call or a request in line. `since` is when the host announced it. */
   async begin(
     id: string,
     since: number,
@@ -105,28 +91,34 @@ export class Project {
     const lineage = await this.lineage(id);
     const session = this.session(id);
     if (!outlivesTurn(fact)) {
-      // The host abandons a hook without a word, so nothing would ever end this work.
+      // If the turn ended while we awaited, the host has abandoned this hook and will send no
+      // further event, so nothing would ever end this work.
       if (session.stoppedAt >= since) throw failure("the session was interrupted");
-      // A compaction can run in the background after its session's end, which would never come again.
+      // A compaction can run in the background after its subagent has stopped. No second stop
+      // would follow to free a slot, so it takes none.
       const compacts = fact.kind === "request" && fact.purpose === "compaction";
       if (lineage.length > 1 && this.link.plan.subagents && !compacts) {
-        session.subagent ??= this.link.begin({ kind: "subagent", lineage }, { running: true });
+        session.subagent ??= this.#add(session, { kind: "subagent", lineage }, { running: true });
         session.subagent.touchedAt = Date.now();
       }
     }
-    const work = this.link.begin({ ...fact, lineage });
+    const work = this.#add(session, { ...fact, lineage });
     work.origin = origin;
     work.touchedAt = since;
     return work;
   }
 
-  worksOf(session: string): Work[] {
-    return [...this.link.works.values()].filter((work) => work.session === session);
+  /** Counts ended work again, under a new id, because it has turned out to be still running. */
+  resume({ fact, session = "" }: Work): Work {
+    return this.#add(this.session(session), fact, { running: true });
   }
 
-  /** The calls that a host's event is about, short of those that left a shell running. */
+  /**
+   * The calls that a host's event is about. An undefined `message` or `call` matches any.
+   * A call that has left a shell running is not among them, since only the shell's exit ends it.
+   */
   calls(session: string, message: string | undefined, call?: string): Work[] {
-    return this.worksOf(session).filter(
+    return (this.#sessions.get(session)?.works ?? []).filter(
       ({ origin, fact }) =>
         origin &&
         !outlivesTurn(fact) &&
@@ -135,18 +127,18 @@ export class Project {
     );
   }
 
-  /** The session stopped running at `at`. Returns what that has ended, for the caller to end. */
+  /** Notes that a turn ended at `at`. Returns the work of that turn, for the caller to end. */
   stopped(id: string, at: number): Work[] {
     const session = this.#sessions.get(id);
     if (!session) return [];
-    const over = this.worksOf(id).filter((w) => w.touchedAt <= at && !outlivesTurn(w.fact));
+    const over = session.works.filter((w) => w.touchedAt <= at && !outlivesTurn(w.fact));
     session.stoppedAt = at;
     session.update = undefined;
     if (session.subagent && session.subagent.touchedAt <= at) session.subagent = undefined;
     return over;
   }
 
-  /** No event will come any more. Ends all work but what `endsByItself`. */
+  /** For when the plugin is unloaded, and hears no more events. Ends the work that needs one. */
   abandon(endsByItself: (work: Work) => boolean = () => false): void {
     endAll([...this.link.works.values()].filter((work) => !endsByItself(work)));
     for (const session of this.#sessions.values()) session.subagent = undefined;
@@ -164,18 +156,33 @@ export class Project {
     this.#prompts.delete(prompt);
   }
 
-  /** For a process that `call` starts. */
+  /** The variables that let a process which `call` starts use the permits of the call. */
   environment(call: Work): Record<string, string> {
     return this.link.environment([this.#sessions.get(call.session ?? "")?.subagent, call]);
   }
+
+  #add(session: Session, fact: Fact, options?: { running: boolean }): Work {
+    const work = this.link.begin(fact, options);
+    session.add(work);
+    return work;
+  }
+
+  /** Forgets the least recently used sessions, but never one that has unfinished work. */
+  #makeRoom(): void {
+    for (const [id, session] of this.#sessions) {
+      if (this.#sessions.size < SESSION_BOUND) break;
+      if (!session.subagent && session.works.length === 0) this.#sessions.delete(id);
+    }
+  }
 }
 
-/** Waiters first, or the permits of the rest would go to them. */
+/** Ends the waiters first. Otherwise they would be granted the permits that the others release. */
 export function endAll(works: Work[]): void {
   for (const work of works) if (work.state === "waiting") work.end();
   for (const work of works) work.end();
 }
 
+/** A background shell, a title and text generated on the side all go on after their turn. */
 function outlivesTurn(fact: { kind: string; shell?: unknown; purpose?: string }): boolean {
   return Boolean(fact.shell) || fact.purpose === "title" || fact.purpose === "generate";
 }

@@ -1,5 +1,5 @@
 // The half of the plugin that runs in v2's TUI: shows what the server half passes on.
-// The TUI provides these two libraries to its plugins.
+// The TUI provides solid-js and @opentui/solid to its plugins, so they are not dependencies.
 
 import type { Plugin } from "@opencode/plugin/tui";
 import { createElement, insert, setProp } from "@opentui/solid";
@@ -9,7 +9,8 @@ import { channel } from "./v2/channel.ts";
 
 function setup(ctx: Plugin.Context): () => void {
   const { events } = ctx.client.rpc(channel);
-  // Each project reports only its own sessions, and a TUI hears them all.
+  // A TUI hears from every project, and each reports only its own sessions. The reports are kept
+  // apart so that one project's does not erase another's.
   const [byProject, setByProject] = createSignal<Record<string, Waiting["lines"]>>({});
   const lineOf = (session: string) =>
     Object.values(byProject()).find((lines) => session in lines)?.[session];

@@ -22,9 +22,11 @@ interface Turn {
   broken: boolean;
 }
 
-// An aborted tool is being killed, and usually says that it has ended well within this.
+// An aborted tool takes a moment to die. It keeps its permits until the host reports its end,
+// which usually comes well within this time, but may never come.
 const DYING_MS = 1000;
-// A second call with the same id has no part, so nothing would tell of its failure.
+// A second call with the same id has no part, so no event would tell of its failure. It keeps its
+// permits for at most this long.
 const REPEATED_ID_MS = 10_000;
 
 export class Calls {
@@ -32,7 +34,8 @@ export class Calls {
   readonly #turns = new Map<string, Turn>();
   /** The host passes both hooks the same arguments object, which tells apart calls of one id. */
   readonly #byArguments = new WeakMap<object, Work>();
-  readonly #bounds = new WeakMap<Work, ReturnType<typeof setTimeout>>();
+  readonly #deadlines = new WeakMap<Work, ReturnType<typeof setTimeout>>();
+  /** The shell calls whose command has started. */
   readonly #spawned = new WeakSet<Work>();
 
   constructor(project: Project) {
@@ -41,12 +44,13 @@ export class Calls {
 
   async before({ tool, sessionID, callID }: Call, args: Record<string, unknown>): Promise<void> {
     const turn = this.#turns.get(sessionID);
+    // A hook can still fire after its stream has broken or its turn has been aborted.
     if (turn ? turn.broken : this.#project.session(sessionID).stoppedAt) {
       throw failure("the session was interrupted");
     }
     const repeated = turn?.begun.has(callID);
     turn?.begun.add(callID);
-    // Code Mode's inner calls are "<outer>/<n>".
+    // The id of a call made inside Code Mode is "<outer id>/<n>".
     const outer = callID.replace(/\/\d+$/, "");
     const inner = outer !== callID && turn?.begun.has(outer) === true;
     const command = tool === "bash" && typeof args?.command === "string" ? args.command : null;
@@ -58,7 +62,7 @@ export class Calls {
     );
     if (args) this.#byArguments.set(args, work);
     await work.admitted;
-    if (repeated) this.#bound(work, REPEATED_ID_MS);
+    if (repeated) this.#endAfter(work, REPEATED_ID_MS);
   }
 
   after({ sessionID, callID, args }: Call & { args: object }): void {
@@ -69,9 +73,9 @@ export class Calls {
   environment({ sessionID = "", callID = "" }): Record<string, string> {
     const work = this.#running(sessionID, callID).find((each) => !this.#spawned.has(each));
     if (!work) return {};
-    // A command that has started always reaches the after hook.
+    // A command that has started always reaches the after hook, so it needs no deadline.
     this.#spawned.add(work);
-    clearTimeout(this.#bounds.get(work));
+    clearTimeout(this.#deadlines.get(work));
     return this.#project.environment(work);
   }
 
@@ -109,12 +113,12 @@ export class Calls {
     if (state.status === "pending") this.#turn(sessionID).messages.set(callID, messageID);
     if (state.status === "error") {
       const [failed] = this.#project.calls(sessionID, messageID, callID);
-      // A slash command's subtask goes by the id of its part.
+      // For a slash command's subtask, the before hook was given the part's id as the call's id.
       const subtask = this.#project.calls(sessionID, undefined, id);
       if (failed) endAll([...this.#inside(sessionID, callID), failed]);
       endAll(subtask);
     }
-    // Only the outer call's part tells of an inner call's failure.
+    // An inner call has no part of its own, so its failure shows only in the outer call's part.
     state.metadata?.toolCalls?.forEach((inner, index) => {
       if (inner.status !== "error") return;
       endAll(this.#project.calls(sessionID, messageID, `${callID}/${index + 1}`));
@@ -127,16 +131,17 @@ export class Calls {
     this.#abandon(this.#project.stopped(session, Date.now()), (work) => this.#spawned.has(work));
   }
 
+  /** Ends the work of a turn that is over, but gives the tools that are running time to die. */
   #abandon(works: Work[], willSayWhenDone = (_: Work) => false): void {
     const isTool = ({ fact, state }: Work) =>
       fact.kind === "call" && fact.tool !== "task" && state === "running";
     endAll(works.filter((work) => !isTool(work)));
     for (const work of works.filter(isTool))
-      if (!willSayWhenDone(work)) this.#bound(work, DYING_MS);
+      if (!willSayWhenDone(work)) this.#endAfter(work, DYING_MS);
   }
 
-  #bound(work: Work, ms: number): void {
-    this.#bounds.set(work, setTimeout(() => work.end(), ms).unref());
+  #endAfter(work: Work, ms: number): void {
+    this.#deadlines.set(work, setTimeout(() => work.end(), ms).unref());
   }
 
   #turn(session: string): Turn {

@@ -1,13 +1,16 @@
 // Sees v1's model responses, for which it has no hook.
 //
-// A `fetch` in a provider's options would replace the one that an auth plugin put there. Those
-// end in the global `fetch`, so that is wrapped instead. It touches only requests with our header.
+// A `fetch` in a provider's options would replace the one that an auth plugin put there. Every
+// such function ends up calling the global `fetch`, so that is wrapped instead. The wrapper touches
+// only the requests that carry our header.
+
+import { BoundedMap } from "../bounded.ts";
 
 export const HEADER = "x-opencode-permits";
 
 type Watcher = (send: () => Promise<Response>, body: unknown) => Promise<Response>;
 
-const WATCHERS_KEPT = 200;
+const WATCHER_BOUND = 200;
 const WATCHERS = Symbol.for("opencode-permits fetch watchers");
 
 /** Begins to intercept, if nothing in this process has yet. */
@@ -17,15 +20,13 @@ export function watchers(): Map<string, Watcher> {
   return shared[WATCHERS];
 }
 
-/** Kept after its first use, because the SDK sends its own retries with the same header. */
+/** A watcher stays after its first use, because the SDK's own retries carry the same header. */
 export function watch(id: string, watcher: Watcher): void {
-  const all = watchers().set(id, watcher);
-  const [oldest = id] = all.keys();
-  if (all.size > WATCHERS_KEPT) all.delete(oldest);
+  watchers().set(id, watcher);
 }
 
 function intercept(): Map<string, Watcher> {
-  const byId = new Map<string, Watcher>();
+  const byId = new BoundedMap<string, Watcher>(WATCHER_BOUND);
   globalThis.fetch = new Proxy(globalThis.fetch, {
     apply(fetch, self, args: Parameters<typeof globalThis.fetch>) {
       const [input, init] = args;

@@ -12,7 +12,7 @@ export async function server(input: PluginInput, options?: PluginOptions): Promi
   project.parentOf = async (id) =>
     (await client.session.get({ path: { id }, throwOnError: true })).data.parentID;
   project.show = ({ message, warning }) => {
-    // Not awaited: while a plugin loads, the host does not answer.
+    // These calls are not awaited, because the host does not answer them while a plugin loads.
     const service = "opencode-permits";
     const variant = warning ? "warning" : "info";
     client.tui.showToast({ body: { title: service, message, variant } }).catch(() => {});

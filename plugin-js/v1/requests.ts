@@ -20,9 +20,10 @@ interface Draft {
   maxOutput?: number;
 }
 
-// The system hook does not name the agent.
+// The system hook does not name the agent, so a title request is recognised by its prompt.
 const TITLE_PROMPT = /^You are a title generator/;
-// No hook shows the tools, so until an agent has sent some: those of 1.19.5's build agent.
+// No hook shows the tools. Until an agent's first request has shown them, assume that they are
+// the size of those of the build agent in 1.19.5.
 const BUILT_IN_TOOLS: TextSize = { words: 3600, letters: 16000, symbols: 2600 };
 
 export class Requests {
@@ -33,7 +34,7 @@ export class Requests {
 
   constructor(project: Project) {
     this.#project = project;
-    // Now, so that a plugin that loads later and keeps its own copy of `fetch` keeps ours.
+    // Wrap `fetch` at once, so that a later plugin that saves a reference to it saves our wrapper.
     const { models, subagents } = project.link.plan;
     if (models.length > 0 || subagents) watchers();
   }
@@ -58,7 +59,10 @@ export class Requests {
     }
   }
 
-  /** The model is answering. If `fetch` did not see it asked, nothing will see the answer end. */
+  /**
+   * Call when the model has begun to answer. If the request did not pass through `fetch`, nothing
+   * will show the end of the answer, so its permit is released now.
+   */
   answered(session: string): void {
     for (const request of this.#project.session(session).requests) {
       const { fact, state } = request.work;
@@ -89,12 +93,13 @@ export class Requests {
     }
     this.#draft(session).system = system;
     const { block } = await this.#base(session);
-    // In the same string, since some chat templates refuse a second system message.
+    // The block joins the first string, because some chat templates refuse a second system message.
     if (block) system[0] = `${block}\n\n${system[0] ?? ""}`;
   }
 
   async #base(session: string) {
-    // Not `ready`: from these hooks, v1 shows an error only as "Unexpected server error".
+    // `ready` would throw on bad options, which from these hooks v1 shows only as "Unexpected
+    // server error". `chat.headers` throws later, and there the user sees our message.
     await this.#project.link.planned();
     const off = { block: "", update: "" };
     return this.#project.link.plan.precache ? baseOf(this.#project, session) : off;
@@ -121,7 +126,7 @@ export class Requests {
     this.#follow(request, purpose === "primary" ? agent : undefined);
   }
 
-  /** A method of its own, so that the watcher does not keep the draft's messages alive. */
+  /** This is apart from `#admit` so that the watcher's closure does not keep the draft alive. */
   #follow(first: ModelRequest, agent: string | undefined): void {
     watch(first.work.id, async (send, body) => {
       if (agent && !this.#toolsOfAgent.has(agent)) this.#learnTools(agent, body);
@@ -142,7 +147,7 @@ export class Requests {
   }
 }
 
-/** What the model will read of the stored parts, which also hold ids, times and copies. */
+/** Picks what the model will read out of the stored parts, which also hold ids and times. */
 function contentOf(messages: Messages = []): unknown[] {
   return messages.flatMap(({ parts }) =>
     parts.map((part) => {

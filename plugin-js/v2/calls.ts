@@ -10,14 +10,15 @@ import type { Context, HostEvent, Listener } from "./host.ts";
 import { Shells } from "./shells.ts";
 
 const CODE_MODE = "execute";
-// Set on the context, so that a tool that is wrapped twice takes one permit.
+// This is set on a call's context, so that a tool that is wrapped twice takes only one permit.
 const ADMITTED = Symbol.for("opencode-permits admitted");
 
+/** Whether the wrapper's `finally` will end this work, so that it depends on no event. */
 export function isWrapped({ fact }: Work): boolean {
   return fact.kind === "call" && fact.tool !== CODE_MODE && !fact.shell;
 }
 
-export async function limitCalls(ctx: Context, project: Project): Promise<Listener> {
+export async function admitCalls(ctx: Context, project: Project): Promise<Listener> {
   const shells = Shells.of(project);
 
   const outerOf = (call: { sessionID: string; messageID: string; id: string }) =>
@@ -52,13 +53,15 @@ export async function limitCalls(ctx: Context, project: Project): Promise<Listen
       shells.returned(work, result.metadata);
       return result;
     } catch (error) {
-      // This ends the outer call with no hook, and its event waits for the calls queued behind it.
+      // Such an error also ends the outer call, with no after hook. The host holds back that call's
+      // event until its siblings have ended, and they may be queued behind it, so end it here.
       if (endsTheStep(error)) outer?.end();
       throw error;
     } finally {
       shells.forget(work);
       if (isWrapped(work)) work.end();
-      // Else the next call's grant would lie unread while the host stores this one's result.
+      // Storing this call's result keeps the host busy. Wait a moment for the next call's grant,
+      // which would otherwise lie unread until the host is done.
       await project.link.handedOver();
     }
   }
@@ -74,7 +77,8 @@ export async function limitCalls(ctx: Context, project: Project): Promise<Listen
       }
     });
 
-  // A transform sees only the tools of plugins that registered before it, so go to the back.
+  // A transform sees only the tools of the plugins that registered before it. So whenever plugins
+  // change, ours is registered again, which makes it the last.
   let wrapping = Promise.resolve(await wrapAll());
   const wrapAgain = () => {
     wrapping = wrapping.then(async (old) => {
@@ -84,7 +88,7 @@ export async function limitCalls(ctx: Context, project: Project): Promise<Listen
     });
     return wrapping;
   };
-  // `plugin.updated` lags, and a first prompt does not wait for it.
+  // `plugin.updated` can arrive after the first prompt has begun, so that prompt wraps again too.
   let firstPrompt: Promise<unknown> | undefined;
   await ctx.session.hook("prompt", async () => {
     firstPrompt ??= wrapAgain();
@@ -132,7 +136,7 @@ export async function limitCalls(ctx: Context, project: Project): Promise<Listen
   };
 }
 
-/** A plain rejection or a dismissed question, as opposed to an error that the code can catch. */
+/** True of a plain rejection or a dismissed question, which Code Mode's code cannot catch. */
 function endsTheStep(error: unknown): boolean {
   const tag = (value: unknown) => String((value as { _tag?: unknown } | undefined)?._tag);
   return [error, (error as { error?: unknown } | undefined)?.error].some((cause) =>

@@ -2,18 +2,19 @@
 
 import { endAll, Project } from "../project.ts";
 import { failure } from "../sidecar/work.ts";
-import { isWrapped, limitCalls } from "./calls.ts";
+import { admitCalls, isWrapped } from "./calls.ts";
 import { channel } from "./channel.ts";
 import type { Context, HostEvent, Listener } from "./host.ts";
 import { shareBase } from "./precache.ts";
-import { limitRequests } from "./requests.ts";
+import { admitRequests } from "./requests.ts";
 
 const REQUIRED = "2.1.2";
-// An edit to the options unloads the plugin and loads it again, well within this.
+// An edit to the options unloads the plugin and loads it again. Only when this long has passed
+// with no new load do we take it that the plugin has been removed.
 const RELOAD_MS = 3000;
 
 export async function setup(ctx: Context): Promise<(() => void) | undefined> {
-  // v1 calls this as well as `server`, with a context that has neither.
+  // v1 calls this as well as `server`, but with a context that has no `tool` or `session`.
   if (!ctx.tool && !ctx.session) return;
   try {
     return await adapt(ctx);
@@ -27,8 +28,8 @@ async function adapt(ctx: Context): Promise<() => void> {
   const project = Project.at(directory);
   project.parentOf = async (sessionID) => (await ctx.session.get({ sessionID })).parentID;
   const listeners: Listener[] = [
-    await limitCalls(ctx, project),
-    await limitRequests(ctx, project, await shareBase(ctx, project)),
+    await admitCalls(ctx, project),
+    await admitRequests(ctx, project, await shareBase(ctx, project)),
     (event) => endStoppedSessions(project, event),
   ];
   const { events } = await ctx.rpc.register(channel, {});
@@ -48,7 +49,7 @@ async function adapt(ctx: Context): Promise<() => void> {
     project.adapters--;
     setTimeout(() => {
       unloaded.abort();
-      // A wrapped call ends by itself, and keeps its limits until then.
+      // A wrapped call ends by itself, and keeps its permits until then.
       if (project.adapters === 0) project.abandon(isWrapped);
     }, RELOAD_MS).unref();
   };

@@ -15,12 +15,12 @@ export interface Shared {
 
 const DRAFT_HOOKS = { context: "primary", compaction: "compaction", generate: "generate" } as const;
 
-export async function limitRequests(
+export async function admitRequests(
   ctx: Context,
   project: Project,
   prepare: Prepare,
 ): Promise<Listener> {
-  // Measured only when sent, since later plugins may add to a draft.
+  // A draft is kept and measured only when it is about to be sent, as later plugins may add to it.
   const drafts = new Map<
     string,
     { draft: SessionRequest & { tools?: unknown }; shared?: Shared }
@@ -62,7 +62,7 @@ export async function limitRequests(
 
   await ctx.session.hook("http.request", async ({ sessionID, kind }) => {
     let request = unanswered(sessionID, kind) ?? latest(sessionID, kind);
-    // A compaction is retried without `model.request`.
+    // The host retries a compaction without calling `model.request`, so the retry waits here.
     if (kind === "compaction" && request?.work.state === "ended") request = await request.again();
     if (request) request.transport = "http";
   });
@@ -78,26 +78,39 @@ export async function limitRequests(
     unanswered(sessionID, kind)?.responding();
   });
 
-  // The only word of a refused connection.
+  // A refused connection has no response, and this hook is the only sign of it.
   await ctx.session.hook("retry", async (retry) => {
     const failed = latest(retry.sessionID, "primary", "compaction");
     if (await failed?.finish()) retry.decision = { retry: true, delay: 0 };
   });
 
+  /** Ends the requests that were made before `event` and have had no HTTP response. */
+  function finishUnanswered(
+    event: { created: number; data: { sessionID: string } },
+    purpose: string,
+    applies = (_: ModelRequest) => true,
+  ): void {
+    for (const request of project.known(event.data.sessionID)?.requests ?? []) {
+      const over = !request.answered && request.work.touchedAt <= event.created;
+      if (over && request.purpose === purpose && applies(request)) void request.finish();
+    }
+  }
+
   // A request with no HTTP response has no body to watch, so these events stand in for its end.
-  return ({ type, data, ...event }) => {
-    if (!("sessionID" in data) || !("created" in event)) return;
-    const finish = (purpose: string, applies = (_: ModelRequest) => true) => {
-      for (const request of project.known(String(data.sessionID))?.requests ?? []) {
-        const over = !request.answered && request.work.touchedAt <= event.created;
-        if (over && request.purpose === purpose && applies(request)) void request.finish();
-      }
-    };
-    if (type === "session.step.streamed") finish("primary");
-    // Another plugin may have supplied the summary, so that nothing was sent at all.
-    if (type === "session.compaction.ended" || type === "session.compaction.failed")
-      finish("compaction");
-    // A provider with a transport of its own may stream on while its tools, and children, run.
-    if (type === "session.tool.called") finish("primary", ({ transport }) => !transport);
+  return (event) => {
+    switch (event.type) {
+      case "session.step.streamed":
+        finishUnanswered(event, "primary");
+        break;
+      // Another plugin may have supplied the summary, so that nothing was sent at all.
+      case "session.compaction.ended":
+      case "session.compaction.failed":
+        finishUnanswered(event, "compaction");
+        break;
+      // A provider with a transport of its own may keep its stream open while the tools run. If
+      // it kept its permit too, a subagent that one of those tools starts could never get one.
+      case "session.tool.called":
+        finishUnanswered(event, "primary", ({ transport }) => !transport);
+    }
   };
 }

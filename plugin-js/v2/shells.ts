@@ -1,25 +1,24 @@
 // Follows a shell call's process on v2, which may go on after the call has returned.
 
+import { BoundedMap } from "../bounded.ts";
 import type { Project } from "../project.ts";
 import type { Work } from "../sidecar/work.ts";
 
-const EXITS_KEPT = 1000;
+const EXIT_BOUND = 1000;
 
 export class Shells {
   static readonly #byProject = new WeakMap<Project, Shells>();
-  readonly #project: Project;
+  /** The calls that have been admitted, and whose command has not yet started. */
   readonly #unstarted = new Set<Work>();
-  readonly #exited = new Set<string>();
+  /** The work of each shell that has outlived its call, by the shell's id. */
+  readonly #background = new Map<string, Work>();
+  readonly #exited = new BoundedMap<string, true>(EXIT_BOUND);
 
-  /** An edit to the options loads the adapter again, while calls from before it are queued. */
+  /** There is one for each project, because calls outlive the adapter when options are edited. */
   static of(project: Project): Shells {
-    const shells = Shells.#byProject.get(project) ?? new Shells(project);
+    const shells = Shells.#byProject.get(project) ?? new Shells();
     Shells.#byProject.set(project, shells);
     return shells;
-  }
-
-  private constructor(project: Project) {
-    this.#project = project;
   }
 
   expect(work: Work): void {
@@ -30,7 +29,7 @@ export class Shells {
     this.#unstarted.delete(work);
   }
 
-  /** The call that is about to start `command`. The host's hook gives nothing else to go by. */
+  /** Finds the call that is about to start `command`. The host's hook names no call or session. */
   starting(command: string): Work | undefined {
     const work = [...this.#unstarted].find(
       (w) => "command" in w.fact && w.fact.command === command,
@@ -39,19 +38,18 @@ export class Shells {
     return work;
   }
 
-  /** By the result, not the input: the user can move any command to the background. */
+  /** Reads the result, not the input, because the user can move any command to the background. */
   returned(work: Work, metadata: Record<string, unknown> | undefined): void {
     const shell = metadata?.status === "running" ? metadata.shellID : undefined;
-    // A quick command's exit is reported before its call returns.
-    if (typeof shell === "string" && !this.#exited.has(shell)) work.update({ shell });
+    // A quick command's exit can be reported before its call returns, and is not reported again.
+    if (typeof shell !== "string" || this.#exited.has(shell)) return;
+    this.#background.set(shell, work);
+    work.update({ shell });
   }
 
   exited(shell: string): void {
-    this.#exited.add(shell);
-    const [oldest = shell] = this.#exited;
-    if (this.#exited.size > EXITS_KEPT) this.#exited.delete(oldest);
-    for (const work of this.#project.link.works.values()) {
-      if ("shell" in work.fact && work.fact.shell === shell) work.end();
-    }
+    this.#exited.set(shell, true);
+    this.#background.get(shell)?.end();
+    this.#background.delete(shell);
   }
 }

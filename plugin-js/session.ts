@@ -1,0 +1,34 @@
+// What the shim knows of one session, including its unfinished work. Nearly every event names a
+// session, so finding the work that it concerns never means searching the whole project.
+
+import type { Prefix } from "./project.ts";
+import type { ModelRequest } from "./request.ts";
+import type { Base } from "./sidecar/wire.ts";
+import type { Work } from "./sidecar/work.ts";
+
+export class Session {
+  /** The ids of its ancestors, the root first, and then its own. */
+  lineage?: Promise<string[]>;
+  /** When its latest turn ended, or 0 if none has. */
+  stoppedAt = 0;
+  /** The work that holds its slot, while it runs as a subagent. */
+  subagent?: Work;
+  requests: ModelRequest[] = [];
+  /** A root's block, which it and its descendants keep for life. */
+  base?: Promise<Base | undefined>;
+  /** What had changed since the block when this subagent's present run began. */
+  update?: Promise<Base | undefined>;
+  /** What its requests begin with, for its children to repeat. */
+  prefix?: Prefix;
+  #works: Work[] = [];
+
+  /** Its unfinished work, oldest first. */
+  get works(): readonly Work[] {
+    this.#works = this.#works.filter(({ state }) => state !== "ended");
+    return this.#works;
+  }
+
+  add(work: Work): void {
+    this.#works = [...this.works, work];
+  }
+}
