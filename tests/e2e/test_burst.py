@@ -2,7 +2,7 @@
 
 import json
 
-from tests.harness.hosts import V2
+from tests.harness.hosts import MCP_SERVER, V2
 
 NAMES = [f"c{n:02}" for n in range(20)]
 
@@ -83,18 +83,35 @@ def test_a_long_call_keeps_its_lease_for_many_ttls(line, start, model, probe, si
     sidecar.await_empty()
 
 
-def test_built_in_and_mcp_tools_share_the_step(line, start, model, probe, sidecar):
-    host = start(line, limit(2), **line.mcp(code_mode=False))
+def assert_mcp_calls_share_the_step(host, model, probe, sidecar):
     calls = [
-        ("lab_work", probe.arguments(name, held=True)) if n % 2 else burst(line, probe, [name])[0]
+        ("lab_work", probe.arguments(name, held=True)) if n % 2 else burst(host, probe, [name])[0]
         for n, name in enumerate(NAMES[:6])
     ]
     turn = host.begin(model.script(calls))
-    probe.await_started("c00", "c01")
+    probe.await_count(2)
+    assert "lab_work" in json.dumps(model.exchanges[-1].body["tools"])
+    assert sorted(probe.started) == ["c00", "c01"]
     sidecar.await_counts(leases=2, waiting=4)
     probe.let_go()
     turn.result()
     assert (len(probe.ended), probe.peak()) == (6, 2)
+
+
+def test_built_in_and_mcp_tools_share_the_step(line, start, model, probe, sidecar):
+    host = start(line, limit(2), **line.mcp(code_mode=False))
+    assert_mcp_calls_share_the_step(host, model, probe, sidecar)
+
+
+def test_so_do_those_of_an_mcp_server_that_connects_late(prepare, model, probe, sidecar):
+    config = V2.mcp(code_mode=False)
+    gate = 'until test -e connect; do sleep 0.02; done; exec "$@"'
+    config["mcp"]["servers"]["lab"]["command"] = ["sh", "-c", gate, "sh", *MCP_SERVER]
+    host = prepare(V2, limit(2), **config)
+    host.server.start()
+    host.turn(model.script())
+    (host.project / "connect").touch()
+    assert_mcp_calls_share_the_step(host.start(), model, probe, sidecar)
 
 
 def test_a_subagent_counts_as_one_and_has_a_budget_of_its_own(line, start, model, probe, sidecar):

@@ -20,6 +20,7 @@ from .binaries import opencode
 from .wait import until
 
 MCP_SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
+MCP_WITNESS = str(Path(__file__).with_name("mcp_witness"))
 _OPENER = build_opener(ProxyHandler({}))
 
 
@@ -71,6 +72,8 @@ class Server:
         (self.folder / ".config/opencode/package-lock.json").write_text(json.dumps(lock))
 
     def start(self):
+        if self.process:
+            return
         self.port = free_port()
         argv = [opencode(self.line.line), "serve", "--port", str(self.port), "--print-logs"]
         with self.log.open("w") as log:
@@ -111,11 +114,13 @@ class Host:
         (self.project / "opencode.json").write_text(json.dumps(config))
 
     def start(self):
-        if self.server.process is None:
-            self.server.start()
+        self.server.start()
         if "mcp" in self.config:
-            until(lambda: '"connected"' in json.dumps(self.http("GET", self.mcp_path)))
+            until(self.has_mcp_tools)
         return self
+
+    def has_mcp_tools(self):
+        return '"connected"' in json.dumps(self.http("GET", self.mcp_path))
 
     def http(self, method, path, body=None):
         headers = {
@@ -174,7 +179,12 @@ class V2(Host):
     @staticmethod
     def mcp(code_mode):
         server = {"type": "local", "command": MCP_SERVER, "codemode": code_mode}
-        return {"mcp": {"servers": {"lab": server}}}
+        return {"mcp": {"servers": {"lab": server}}, "plugins": [MCP_WITNESS]}
+
+    def has_mcp_tools(self):
+        # v2 registers a server's tools 100 ms after it reports "connected", and a turn that begins
+        # in between goes without them. Only a plugin can see the registry.
+        return super().has_mcp_tools() and (self.project / "mcp-ready").exists()
 
     @staticmethod
     def shell(command, **more):
