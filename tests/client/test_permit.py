@@ -13,6 +13,7 @@ import pytest
 
 import opencode_permits as permits
 from opencode_permits._client.limits import usable_memory
+from tests.harness.freeze import freeze
 from tests.harness.sidecar import EMPTY, patience, time_to_restate
 from tests.harness.wait import until
 
@@ -110,7 +111,7 @@ def test_a_grant_that_ran_out_unread_starts_nothing(running, probe):
 with permits.pool("p", ttl=0.5): subprocess.run({probe.argv("late")})"""
     frozen = psutil.Popen([sys.executable, "-c", code])
     running.await_counts(1, 1)
-    frozen.suspend()
+    freeze(frozen)
     holder.call("lease.release", id="first")
     other.hold("second")
     frozen.resume()

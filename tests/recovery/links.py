@@ -11,6 +11,7 @@ from pathlib import Path
 import psutil
 
 from tests.harness.binaries import opencode
+from tests.harness.freeze import freeze
 from tests.harness.wait import until
 
 HERE = Path(__file__).parent
@@ -59,8 +60,7 @@ class Driver:
     @contextmanager
     def frozen(self, seconds=0):
         """The process is stopped during the block, and for `seconds` after it."""
-        self.process.suspend()
-        until(lambda: self.process.status() == psutil.STATUS_STOPPED)
+        freeze(self.process)
         yield
         time.sleep(seconds)  # This is the fault itself.
         self.process.resume()
