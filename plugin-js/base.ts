@@ -7,7 +7,7 @@ import type { BaseQuery } from "./sidecar/wire.ts";
 /** The block of this session's root and, for a subagent, what has changed since. */
 export async function baseOf(project: Project, id: string) {
   const ask = async (query: BaseQuery) => {
-    const base = await project.link.base(query);
+    const base = await project.link.query("_host.base", query);
     const message =
       "the sidecar did not answer, so this session's base context is missing or stale";
     if (!base) project.tell({ message, warning: true });

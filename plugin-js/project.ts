@@ -11,15 +11,6 @@ import { type Fact, failure, type Origin, type Work } from "./sidecar/work.ts";
 
 const SESSION_BOUND = 500;
 
-export interface Prefix {
-  model: string;
-  system: readonly { type: "text"; text: string }[];
-  toolNames: string[];
-  /** As sent on the wire. Known only for a protocol in which tools can be replaced. */
-  tools?: unknown;
-  borrowed: boolean;
-}
-
 export class Project {
   readonly link: Link;
   /** How many adapters are loaded. It can be two, as a reload starts the new one first. */

@@ -1,10 +1,19 @@
 // What the shim knows of one session, including its unfinished work. Nearly every event names a
 // session, so finding the work that it concerns never means searching the whole project.
 
-import type { Prefix } from "./project.ts";
 import type { ModelRequest } from "./request.ts";
-import type { Base } from "./sidecar/wire.ts";
+import type { Alignment, Base } from "./sidecar/wire.ts";
 import type { Work } from "./sidecar/work.ts";
+
+export interface Prefix {
+  model: string;
+  system: readonly { type: "text"; text: string }[];
+  toolNames: string[];
+  /** As sent on the wire. Known only for a protocol in which tools can be replaced. */
+  tools?: unknown;
+  /** It is an ancestor's, which this session repeats. */
+  borrowed: boolean;
+}
 
 export class Session {
   /** The ids of its ancestors, the root first, and then its own. */
@@ -20,6 +29,8 @@ export class Session {
   update?: Promise<Base | undefined>;
   /** What its requests begin with, for its children to repeat. */
   prefix?: Prefix;
+  /** The sidecar's latest word on repeating another's prefix, and a hash of what it was asked. */
+  alignment?: Alignment & { key: string };
   #works: Work[] = [];
 
   /** Its unfinished work, oldest first. */

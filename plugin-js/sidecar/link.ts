@@ -5,7 +5,7 @@
 
 import { Connection } from "./connection.ts";
 import { type Notification, Refusal, type Rpc } from "./rpc.ts";
-import type { Base, BaseQuery, Notice, Plan, Reply } from "./wire.ts";
+import type { Notice, Plan, Reply, Wire } from "./wire.ts";
 import { type Fact, failure, Work } from "./work.ts";
 
 type Options = Record<string, unknown> & {
@@ -110,12 +110,15 @@ export class Link {
     if (anyWaiting) await within(5, this.#released);
   }
 
-  /** The shared base context. Undefined if no sidecar answers in time. */
-  base(query: BaseQuery): Promise<Base | undefined> {
+  /** Asks about the shared base context. Undefined if no sidecar answers in time. */
+  query<M extends "_host.base" | "_host.align">(
+    method: M,
+    params: Wire["params"][M],
+  ): Promise<Wire["answers"][M] | undefined> {
     const connected = Promise.resolve(this.#connection.rpc ?? this.#await());
     return within(
       8000,
-      connected.then((rpc) => rpc?.call("_host.base", query)),
+      connected.then((rpc) => rpc?.call(method, params)),
     );
   }
 

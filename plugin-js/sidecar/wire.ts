@@ -3,6 +3,8 @@
 export interface Wire {
   protocol: 1;
   params: {
+    "_host.base": BaseQuery;
+    "_host.align": AlignmentQuery;
     "lease.release": Release;
     "lease.renew": Renew;
     "_host.hello": Hello;
@@ -10,9 +12,10 @@ export interface Wire {
     "_host.begin": Begin;
     "_host.update": Update;
     "_host.finish": Finish;
-    "_host.base": BaseQuery;
   };
   answers: {
+    "_host.base": Base;
+    "_host.align": Alignment;
     "lease.release": Released;
     "lease.renew": Renewed;
     "_host.hello": Nothing;
@@ -20,13 +23,68 @@ export interface Wire {
     "_host.begin": Admission;
     "_host.update": Nothing;
     "_host.finish": Verdict;
-    "_host.base": Base;
   };
   notifications: {
     "_host.notice": Notice;
     "_host.waiting": Waiting;
     "_lease.revoked": Revoked;
   };
+}
+export interface BaseQuery {
+  /**
+   * What the session's root was given.
+   */
+  since?: Snapshot | null;
+}
+export interface Snapshot {
+  version: string;
+  map: string;
+  /**
+   * A hash of each file's section, by path.
+   */
+  files: {
+    [k: string]: string;
+  };
+}
+export interface AlignmentQuery {
+  own: Prefix;
+  offered: Prefix1;
+}
+/**
+ * What a session's requests begin with.
+ */
+export interface Prefix {
+  model: string;
+  /**
+   * A hash of each part of the system prompt.
+   */
+  system: string[];
+  /**
+   * The names of the tools.
+   */
+  tools: string[];
+  /**
+   * The shim has seen these tools on the wire, in a protocol in which it can replace them.
+   */
+  repeatable?: boolean;
+}
+/**
+ * What a session's requests begin with.
+ */
+export interface Prefix1 {
+  model: string;
+  /**
+   * A hash of each part of the system prompt.
+   */
+  system: string[];
+  /**
+   * The names of the tools.
+   */
+  tools: string[];
+  /**
+   * The shim has seen these tools on the wire, in a protocol in which it can replace them.
+   */
+  repeatable?: boolean;
 }
 export interface Release {
   id: string | number;
@@ -193,21 +251,18 @@ export interface Reply {
   };
   error?: string | null;
 }
-export interface BaseQuery {
+export interface Base {
   /**
-   * What the session's root was given.
+   * The block, or with `since` the update to it. Empty if there is none.
    */
-  since?: Snapshot | null;
+  text: string;
+  snapshot?: Snapshot | null;
 }
-export interface Snapshot {
-  version: string;
-  map: string;
+export interface Alignment {
   /**
-   * A hash of each file's section, by path.
+   * Null if the child sends its own prefix. A number stands for that part of its own prompt.
    */
-  files: {
-    [k: string]: string;
-  };
+  preamble: (string | number)[] | null;
 }
 export interface Released {
   /**
@@ -248,13 +303,6 @@ export interface Verdict {
    * The request died in a shared cache's overflow, and will run alone next time.
    */
   retry: boolean;
-}
-export interface Base {
-  /**
-   * The block, or with `since` the update to it. Empty if there is none.
-   */
-  text: string;
-  snapshot?: Snapshot | null;
 }
 export interface Notice {
   message: string;

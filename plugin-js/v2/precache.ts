@@ -1,4 +1,5 @@
-// The shared base context on v2: adds the block, and has a child repeat its parent's prefix.
+// The shared base context on v2: adds the block and, where the sidecar says so, has a child repeat
+// its parent's prefix.
 //
 // The system prompt is set in `context`, so the host writes it for any protocol just as it did
 // for the parent. That hook drops tools which the agent lacks, so those are put in the body.
@@ -6,7 +7,9 @@
 import zlib from "node:zlib";
 import type { SessionContext } from "@opencode/plugin/promise/session";
 import { baseOf, prefixHash } from "../base.ts";
-import type { Prefix, Project } from "../project.ts";
+import type { Project } from "../project.ts";
+import type { Prefix, Session } from "../session.ts";
+import type { AlignmentQuery } from "../sidecar/wire.ts";
 import type { Context } from "./host.ts";
 import type { Prepare } from "./requests.ts";
 
@@ -50,7 +53,8 @@ export async function shareBase(ctx: Context, project: Project): Promise<Prepare
       return undefined;
     }
     const { block, update } = await baseOf(project, draft.sessionID);
-    // After the agent's prompt, which some providers want first, and before what changes daily.
+    // The block goes after the agent's prompt, which some providers want first, and before the
+    // parts that change daily.
     if (block) draft.system.splice(1, 0, { type: "text", text: block });
 
     const own: Prefix = {
@@ -63,13 +67,11 @@ export async function shareBase(ctx: Context, project: Project): Promise<Prepare
     const parents = parentId === undefined ? undefined : project.session(parentId).prefix;
     // A child keeps the prefix that it began with, or its own conversation would miss the cache.
     const offered = session.prefix?.borrowed ? session.prefix : parents;
-    const aligns = alignTools && offered && canBorrow(own, offered);
-    const prefix = aligns ? { ...offered, borrowed: true } : own;
+    const role = alignTools && offered && (await roleOf(project, session, own, offered));
+    const prefix = offered && role ? { ...offered, borrowed: true } : own;
     session.prefix = prefix;
 
-    const preamble = [update, aligns ? instructions(own, offered) : ""]
-      .filter(Boolean)
-      .join("\n\n");
+    const preamble = [update, role].filter(Boolean).join("\n\n");
     draft.system = [...prefix.system];
     if (preamble) {
       const message = { role: "user", content: [{ type: "text", text: preamble }] };
@@ -94,16 +96,22 @@ function align(prefix: Prefix, text: string): string | undefined {
   return undefined;
 }
 
-/** A child that has a tool which its parent lacks would lose it. */
-function canBorrow(own: Prefix, offered: Prefix): boolean {
-  const covered = own.toolNames.every((name) => offered.toolNames.includes(name));
-  return offered.tools !== undefined && offered.model === own.model && covered;
+/** What a child must be told if it sends the `offered` prefix. Undefined if it is not to. */
+async function roleOf(project: Project, session: Session, own: Prefix, offered: Prefix) {
+  const query = { own: outline(own), offered: outline(offered) };
+  const key = prefixHash(query);
+  // The answer is kept, so that a child's bytes stay the same through an outage.
+  if (session.alignment?.key !== key) {
+    const answer = await project.link.query("_host.align", query);
+    session.alignment = answer && { key, preamble: answer.preamble };
+  }
+  return session.alignment?.preamble
+    ?.map((part) => (typeof part === "string" ? part : own.system[part]?.text))
+    .join("\n\n");
 }
 
-function instructions(own: Prefix, shared: Prefix): string {
-  const said = new Set(shared.system.map((part) => part.text));
-  const ownParts = own.system.map((part) => part.text).filter((text) => !said.has(text));
-  const tools = `You can use only these tools: ${own.toolNames.join(", ")}. Others are refused.`;
-  const lead = "The system prompt is shared with your parent. Where they differ, your own follows.";
-  return (ownParts.length > 0 ? [lead, ...ownParts, tools] : [tools]).join("\n\n");
+/** A prefix without its text, which does not leave opencode. */
+function outline({ model, system, toolNames, tools }: Prefix): AlignmentQuery["own"] {
+  const hashes = system.map(({ text }) => prefixHash(text));
+  return { model, system: hashes, tools: toolNames, repeatable: tools !== undefined };
 }

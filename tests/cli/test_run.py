@@ -10,6 +10,7 @@ import sys
 import psutil
 import pytest
 
+from tests.harness.freeze import freeze
 from tests.harness.wait import until
 
 VARIABLE = "OPENCODE_MAX_CONCURRENT_TURNS"
@@ -115,7 +116,7 @@ def test_a_lease_that_is_revoked_before_its_grant_is_read_starts_nothing(running
     holder.hold("x", "builds")
     wrapper = running.spawn("run", "--pool", "builds", "--", *probe.argv("never"))
     key = running.await_counts(1, 1)["waiting"][0]["key"]
-    wrapper.send_signal(signal.SIGSTOP)
+    freeze(psutil.Process(wrapper.pid))
     holder.call("lease.release", id="x")
     holder.call("lease.revoke", key=key)
     wrapper.send_signal(signal.SIGCONT)

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.harness.hosts import MCP_SERVER, V2
 
 NAMES = [f"c{n:02}" for n in range(20)]
@@ -15,6 +17,7 @@ def burst(line, probe, names=NAMES):
     return [line.shell(probe.command(name, 0, held=True)) for name in names]
 
 
+@pytest.mark.main
 def test_twenty_calls_peak_at_three_and_start_in_the_models_order(
     line, start, model, probe, sidecar
 ):
@@ -33,6 +36,7 @@ def test_twenty_calls_peak_at_three_and_start_in_the_models_order(
     sidecar.await_empty()
 
 
+@pytest.mark.main
 def test_control_without_the_plugin_they_peak_at_twenty(line, start, model, probe):
     start(line, None).begin(model.script(burst(line, probe)))
     probe.await_count(20)
@@ -47,6 +51,7 @@ def test_unset_or_zero_is_unbounded(start, model, probe):
         assert probe.peak(name) == 20
 
 
+@pytest.mark.main
 def test_an_interrupt_starts_none_of_the_queued(line, start, model, probe, sidecar):
     host = start(line, limit(3))
     probe.let_go(*NAMES[:5])

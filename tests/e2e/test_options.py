@@ -21,12 +21,14 @@ def test_a_bad_option_fails_the_turn_and_runs_nothing(line, start, model, probe,
     assert (model.exchanges, probe.started) == ([], [])
 
 
+@pytest.mark.main
 def test_opencode_run_prints_the_fault(line, prepare, model):
     run = prepare(line, {"tool": {"concurrency": True}}, env={}).run(model.script())
     assert "tool.concurrency is true: use a whole number" in run.communicate()[0]
     assert model.exchanges == []
 
 
+@pytest.mark.main
 def test_an_edit_reaches_calls_that_are_already_queued(start, model, probe, sidecar):
     host = start(V2, {"tool": {"concurrency": 1}})
     turn = host.begin(model.script(probe.held_calls(V2, "abcde")))

@@ -6,6 +6,7 @@ import sys
 
 import pytest
 
+from tests.harness.freeze import freeze
 from tests.harness.hosts import V1, V2
 from tests.harness.wait import until
 
@@ -59,7 +60,7 @@ def test_a_frozen_holder_loses_its_permit_and_is_counted_when_it_wakes(
     probe.await_started("build-a")
     build(other, "c")
     sidecar.await_counts(waiting=2)
-    frozen.server.process.suspend()
+    freeze(frozen.server.process)
     probe.await_started("build-c")
     reasons = {row["reason"] for row in sidecar.connect().call("lease.stats")["reclaims"]}
     assert reasons == {"TTL passed"}

@@ -43,6 +43,7 @@ def used(sidecar):
     return {pool["name"].split(":")[0]: pool["used"] for pool in sidecar.listing()["pools"]}
 
 
+@pytest.mark.main
 def test_the_released_plugin(line, released, prepare, model, probe, sidecar):
     options = {
         "tool": {"concurrency": 3},

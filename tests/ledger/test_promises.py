@@ -136,7 +136,8 @@ class Promises(RuleBasedStateMachine):
             assert all(self.ledger.blocked_by(e) for e, x in self.live.items() if not x.held)
         deadlines = [x.deadline for x in self.live.values() if x.deadline]
         deadlines += [self.paused_until] * (self.paused_until > self.now)
-        assert self.ledger.next_deadline() == min(deadlines, default=None)
+        wake = self.ledger.next_deadline()
+        assert self.now < wake <= min(deadlines) if deadlines else wake is None
 
     def place(self, entry):
         return self.live[entry].place

@@ -57,6 +57,8 @@ class Entry:
     serial: int = field(default_factory=_serials.__next__, init=False)
     granted: float | None = field(default=None, init=False)
     deadline: float | None = field(default=None, init=False)
+    filed_under: float | None = field(default=None, init=False)
+    """The deadline by which the ledger has sorted it. Renewals may have moved the real one on."""
 
     def place(self) -> tuple[Rank, int]:
         """Every pool sorts by this, so no two waiters can each be ahead of the other."""

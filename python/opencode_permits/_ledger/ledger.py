@@ -53,8 +53,13 @@ class Ledger(Generic[E]):
     def renew(self, entry: E, *, now: float, ttl: float | None = None) -> None:
         """Start a lease's TTL again. A waiter's has not begun, so it is left as it is."""
         entry.ttl = ttl or entry.ttl
-        if entry.granted is not None and entry.serial in self.entries:
+        if entry.deadline is None:
+            return
+        if now + entry.ttl < entry.deadline:
             self._schedule(entry, now + entry.ttl)
+        else:
+            # A lease is renewed many times in each TTL, so it is filed anew only when it falls due.
+            entry.deadline = now + entry.ttl
 
     def amend(self, entry: E, claims: Claims, rank: Rank) -> None:
         """Change what an entry claims, and its rank. A lease stays a lease."""
@@ -89,8 +94,11 @@ class Ledger(Generic[E]):
 
     def lapsed(self, now: float) -> E | None:
         """A lease whose deadline has passed, for the caller to release before it asks again."""
-        if self._deadlines and self._deadlines[0][0] <= now:
-            return self.entries[self._deadlines[0][1]]
+        while self._deadlines and self._deadlines[0][0] <= now:
+            entry = self.entries[self._deadlines[0][1]]
+            if entry.deadline == entry.filed_under:
+                return entry
+            self._schedule(entry, entry.deadline)
         return None
 
     def grant(self, now: float) -> list[E]:
@@ -121,6 +129,7 @@ class Ledger(Generic[E]):
         return granted
 
     def next_deadline(self) -> float | None:
+        """No lease lapses, and no pause ends, before this."""
         first = self._deadlines[0][0] if self._deadlines else None
         if first is None or self.paused_until is None:
             return self.paused_until if first is None else first
@@ -191,8 +200,8 @@ class Ledger(Generic[E]):
             self._touched.add(pool)
 
     def _schedule(self, entry: E, deadline: float | None) -> None:
-        if entry.deadline is not None:
-            self._deadlines.remove((entry.deadline, entry.serial))
-        entry.deadline = deadline
+        if entry.filed_under is not None:
+            self._deadlines.remove((entry.filed_under, entry.serial))
+        entry.deadline = entry.filed_under = deadline
         if deadline is not None:
             self._deadlines.add((deadline, entry.serial))

@@ -4,7 +4,8 @@ Programs depend on the public methods, and a released shim that an open opencode
 depends on the private ones. So add to them, and change nothing that is there.
 """
 
-from . import leases, listing, processes, shim, steering  # noqa: F401 (importing registers them)
+# Importing a module registers its methods.
+from . import base_context, leases, listing, processes, shim, steering  # noqa: F401
 from .registry import METHODS, Method
 
 __all__ = ["METHODS", "Method"]

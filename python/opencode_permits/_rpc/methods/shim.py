@@ -1,8 +1,7 @@
-"""The private methods that the shim calls."""
+"""The private methods with which the shim connects, and reports its work."""
 
 import re
 import time
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -11,7 +10,6 @@ from ..._errors import Code, RpcError
 from ..._model import Answer, Model, Name
 from ..._policy.facts import Fact, Reply, Request
 from ..._policy.requests import silence_ms
-from ..._precache.snapshot import Snapshot
 from ..._version import VERSION
 from ..connection import Connection
 from .leases import Ancestors, Ticket
@@ -135,27 +133,3 @@ class Verdict(Answer):
 @method("_host.finish")
 async def finish(connection: Connection, params: Finish) -> Verdict:
     return Verdict(retry=connection.project.finish(params.id, params.outcome))
-
-
-class BaseQuery(Model):
-    since: Snapshot | None = None
-    """What the session's root was given."""
-
-
-class Base(Answer):
-    text: str
-    """The block, or with `since` the update to it. Empty if there is none."""
-    snapshot: Snapshot | None = None
-
-
-@method("_host.base")
-async def base(connection: Connection, params: BaseQuery) -> Base:
-    project = connection.project
-    if (options := project.options.precache) is None:
-        return Base(text="")
-    block = await connection.services.bases.current(Path(project.folder), options, project.warn)
-    if block is None:
-        return Base(text="")
-    if params.since:
-        return Base(text=block.update_since(params.since))
-    return Base(text=block.text, snapshot=block.snapshot)
