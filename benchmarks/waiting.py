@@ -7,7 +7,7 @@ from itertools import count
 from .lab import lab
 from .speed import acquire, dial, frame, timed
 
-HOLDERS, WAITERS, SECONDS = 40, 1000, 30
+HOLDERS, WAITERS, SECONDS = 40, 1000, 20
 OPTIONS = {"pools": {"builds": {"concurrency": HOLDERS, "commands": ["cargo *"]}}}
 
 
@@ -41,12 +41,14 @@ async def measure(sidecar, hand_offs):
     async with dial(sidecar) as busy, dial(sidecar) as other:
         tasks = asyncio.create_task(shim(busy, hand_offs)), asyncio.create_task(read(busy))
         await asyncio.to_thread(sidecar.await_counts, waiting=WAITERS)
-        process, began, delays = sidecar.process, time.monotonic(), []
-        before = sum(process.cpu_times()[:2])
+        # The other client goes first, so that it meets the toasts. Its own cost is left out.
+        began, delays = time.monotonic(), []
         while time.monotonic() < began + SECONDS:
             delays.append(await timed(other, acquire("a"), frame("lease.release", id="a")))
             await asyncio.sleep(0.097)  # out of step with the sidecar's own timers
-        share = (sum(process.cpu_times()[:2]) - before) / SECONDS
+        before = sum(sidecar.process.cpu_times()[:2])
+        await asyncio.sleep(SECONDS)
+        share = (sum(sidecar.process.cpu_times()[:2]) - before) / SECONDS
         for task in tasks:
             task.cancel()
     return share, max(delays)

@@ -1,5 +1,6 @@
 import json
 import re
+import resource
 
 from tests.harness.sidecar import EMPTY
 
@@ -64,6 +65,16 @@ def test_limit_reset_and_revoke(running):
     assert "p: 2 of 1 in use" in running.cli("status").stdout
     assert "no lease or waiter has that key" in running.cli("revoke", key, check=False).stderr
     assert "Nothing uses that pool" in running.cli("limit", "typo", 1).stderr
+
+
+def test_a_limit_that_cannot_be_stored_names_the_cause_and_changes_nothing(running):
+    running.cli("limit", "p", 1)
+    # As on a full disk, the file can be created and not written.
+    running.process.rlimit(resource.RLIMIT_FSIZE, (0, 0))
+    said = running.cli("limit", "p", 2, check=False).stderr
+    assert f"cannot write {running.home / 'overrides.json'} (File too large)" in said
+    assert running.listing()["pools"][0]["limit"] == 1
+    assert json.loads((running.home / "overrides.json").read_text())["limits"] == {"p": 1}
 
 
 def test_rpc_prints_the_answer_or_the_error(sidecar):

@@ -184,9 +184,8 @@ def test_a_client_that_never_reads_is_cut_off_while_others_are_served(guarded, c
 
 
 def test_an_unexpected_exception_is_logged_and_not_sent(running):
-    (running.home / "overrides.json").mkdir()
     client = running.connect()
-    error = client.answer(client.send("pool.limit", name="p", limit=1))["error"]
+    query = {"pool": None, "files": ["\0"], "content": None, "folder": "/", "memory": 1}
+    error = client.answer(client.send("_process.limit", **query))["error"]
     assert error == {"code": -32603, "message": "Internal error: see sidecar.log"}
-    until(lambda: "IsADirectoryError" in str(running.log()))
-    assert client.call("lease.list")["pools"] == []
+    until(lambda: "ValueError" in str(running.log()))

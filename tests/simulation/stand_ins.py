@@ -83,6 +83,7 @@ class Peer:
         return task
 
     def _handle(self, method, params):
+        self.connection.client.heard()
         handler, model, *_ = METHODS[method]
         return handler(self.connection, model.model_validate(params))
 

@@ -2,14 +2,16 @@
 
 import time
 from collections.abc import Iterable
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from .._errors import Code, RpcError
 from .._ledger import Claims
-from .._outcome import DISCONNECTED, RELEASED, REVOKED, Outcome
+from .._outcome import DISCONNECTED, LAPSED, RELEASED, REVOKED, Outcome
 from .._scheduler import Id, Scheduler, Stage, Work
-from .._sources.processes import Command
 from .orphans import adopt
+
+if TYPE_CHECKING:
+    from .._sources.processes import Command
 
 
 class Peer(Protocol):
@@ -27,10 +29,17 @@ class Client:
         self.scheduler = scheduler
         self.peer = peer
         self.works: dict[Id, Work] = {}
+        self.silent = False
+        self._last_heard = scheduler.clock.now()
         self._most_works = most_works
         self._revoked: set[Id] = set()
         self._commands: dict[Work, Command] = {}
         self._last_ticket = 0.0
+
+    def heard(self) -> None:
+        """Call for each message from the peer."""
+        self._last_heard = self.scheduler.clock.now()
+        self._set_silent(False)
 
     def ticket(self) -> float:
         """The time, unless the clock was set back: that must not reorder a client's work."""
@@ -55,6 +64,8 @@ class Client:
 
     def started(self, id: Id, pid: int) -> None:
         """The work runs this process, which stays counted if the connection closes first."""
+        from .._sources.processes import Command  # keeps psutil out of the sidecar's start
+
         if work := self.works.get(id):
             self._commands[work] = Command(pid)
 
@@ -78,9 +89,17 @@ class Client:
     def ended(self, work: Work, outcome: Outcome) -> None:
         del self.works[work.id]
         self._commands.pop(work, None)
+        # Half, because a client may say more after its last heartbeat, and freeze only then.
+        if outcome is LAPSED and self.scheduler.clock.now() - self._last_heard >= work.ttl / 2:
+            self._set_silent(True)
         if outcome is REVOKED and work.admitted:
             # Its holder will find the lease lost and restate it, unless that is refused.
             self._revoked.add(work.id)
             if work.ancestors is not None:
                 # Our own clients are told, so that they do not restate it to a later sidecar.
                 self.peer.tell_revoked(work.id)
+
+    def _set_silent(self, silent: bool) -> None:
+        if silent != self.silent:
+            self.silent = silent
+            self.scheduler.refresh(self.works.values())

@@ -1,13 +1,17 @@
 """Keeps counting a command whose `run` wrapper was killed, until the command ends too."""
 
+from typing import TYPE_CHECKING
+
 from .._outcome import Outcome
 from .._scheduler import Scheduler, Work
-from .._sources.processes import Command
+
+if TYPE_CHECKING:
+    from .._sources.processes import Command
 
 _CHECK = 0.2
 
 
-def adopt(scheduler: Scheduler, work: Work, command: Command) -> None:
+def adopt(scheduler: Scheduler, work: Work, command: "Command") -> None:
     def renew() -> None:
         if command.is_running() and not work.outcome:
             scheduler.renew([work])

@@ -17,6 +17,8 @@ from .subagents import Subagents
 
 
 class Project:
+    silent = False  # a frozen shim is hung up on instead, since it restates when it wakes
+
     def __init__(self, client: Client, models: ModelRequests) -> None:
         self.folder = ""
         self.options = Options()

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Literal
 
 from pydantic import ValidationError
@@ -16,8 +17,12 @@ class _Overrides(Model):
     limits: dict[str, Count]
 
 
+def overrides_file() -> Path:
+    return home() / "overrides.json"
+
+
 def load_overrides() -> dict[str, int]:
-    path = home() / "overrides.json"
+    path = overrides_file()
     if not path.exists():
         return {}
     try:
@@ -29,4 +34,4 @@ def load_overrides() -> dict[str, int]:
 
 def save_overrides(limits: Mapping[str, int]) -> None:
     text = json.dumps({"format": 1, "limits": limits}, indent=2)
-    write_atomically(home() / "overrides.json", text.encode())
+    write_atomically(overrides_file(), text.encode())

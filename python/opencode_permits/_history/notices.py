@@ -7,6 +7,7 @@ stands still costs nothing, however long it is.
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import islice
 from typing import Protocol
 
 from .._ledger import Pool
@@ -16,7 +17,7 @@ from .._text import printable
 PERIOD = 0.5
 NOTICE_AFTER = 2.0
 # Each toast is a message of its own, so a thousand at once would hold up other clients.
-_TOASTS_AT_ONCE = 25
+_TOASTS_AT_ONCE = 10
 
 
 class Screen(Protocol):
@@ -40,6 +41,7 @@ class Notices:
         self._scheduler = scheduler
         self._audiences: dict[object, _Audience] = {}
         self._next_look: Alarm | None = None
+        self._changed = False
 
     def subscribe(self, owner: object, screen: Screen) -> None:
         self._audiences[owner] = _Audience(screen)
@@ -57,6 +59,7 @@ class Notices:
                 else:
                     waiters.pop(event.stage, None)
         if self._audiences:
+            self._changed = True
             self._look_soon()
 
     def _look_soon(self) -> None:
@@ -67,9 +70,14 @@ class Notices:
         self._next_look = None
         describe = cache(wording.full_pool)  # most waiters wait for the same few pools
         for audience in self._audiences.values():
-            self._update(audience, describe)
+            if self._changed or len(audience.lines) < len(audience.waiters):
+                self._write_lines(audience, describe)
+            self._toast(audience)
+            if len(audience.toasted) < len(audience.waiters):
+                self._look_soon()
+        self._changed = False
 
-    def _update(self, audience: _Audience, describe: Callable[[Pool[Stage]], str]) -> None:
+    def _write_lines(self, audience: _Audience, describe: Callable[[Pool[Stage]], str]) -> None:
         long_ago = self._scheduler.clock.now() - NOTICE_AFTER
         audience.waiters = {root: waiters for root, waiters in audience.waiters.items() if waiters}
         lines = {}
@@ -81,13 +89,13 @@ class Notices:
                 who = f"{what} and {more} more wait" if more else f"{what} waits"
                 pools = self._scheduler.blocked_by(first)
                 lines[root] = f"{who} for {describe(pools[0]) if pools else wording.TAKING_STOCK}"
-
-        audience.toasted &= lines.keys()
-        for root in [root for root in lines if root not in audience.toasted][:_TOASTS_AT_ONCE]:
-            audience.toasted.add(root)
-            audience.screen.toast(root, lines[root])
         if lines != audience.lines:
             audience.lines = lines
+            audience.toasted &= lines.keys()
             audience.screen.show_waiting(lines)
-        if len(audience.toasted) < len(audience.waiters):
-            self._look_soon()
+
+    def _toast(self, audience: _Audience) -> None:
+        untold = (root for root in audience.lines if root not in audience.toasted)
+        for root in list(islice(untold, _TOASTS_AT_ONCE)):
+            audience.toasted.add(root)
+            audience.screen.toast(root, audience.lines[root])

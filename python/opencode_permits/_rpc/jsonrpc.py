@@ -74,6 +74,7 @@ class Responder:
 
         Tasks start in the order they were made, so requests take effect in the order they came.
         """
+        self._connection.client.heard()
         try:
             message = from_json(frame, allow_inf_nan=False, cache_strings="keys")
         except ValueError as error:

@@ -11,6 +11,8 @@ from sortedcontainers import SortedDict
 
 _TICK = 0.25
 _LATE = 0.1
+_MOST_SLACK = 2.0
+_SLACK_DECAY = 0.95
 
 
 class Alarm(NamedTuple):
@@ -53,6 +55,9 @@ class AwakeClock(Clock):
     After a laptop's sleep or a stall, every deadline would have passed through no fault of the
     holders. So for as long as any alarm is set, this clock ticks several times a second, and it
     leaves out a stretch that ran past the tick that should have ended it.
+
+    On an overloaded machine every tick is late, and leaving them all out would stop time. So a late
+    tick earns the following ones some slack, within which they count in full. The slack fades.
     """
 
     def __init__(self, monotonic: Callable[[], float] = time.monotonic) -> None:
@@ -60,14 +65,15 @@ class AwakeClock(Clock):
         self._monotonic = monotonic
         self._last = monotonic()
         self._asleep = 0.0
+        self._slack = 0.0
         self._timer: asyncio.TimerHandle | None = None
         self._due: float | None = None
 
     def now(self) -> float:
         real = self._monotonic()
-        if self._due is not None and real > self._due + _LATE:
-            self._asleep += real - self._last
-            self._due = None
+        if self._due is not None and real > self._due + _LATE + self._slack:
+            self._asleep += max(real - self._last - self._slack, 0)
+            self._woke(real)
         self._last = real
         return real - self._asleep
 
@@ -83,9 +89,16 @@ class AwakeClock(Clock):
             self._due = self._last + delay
             self._timer = asyncio.get_running_loop().call_later(delay, self._tick)
 
+    def _woke(self, real: float) -> None:
+        if self._due is not None:
+            earned = min(2 * (real - self._due), _MOST_SLACK)
+            self._slack = max(self._slack * _SLACK_DECAY, earned)
+            self._due = None
+
     def _tick(self) -> None:
-        self.now()  # notices if this tick is late
-        self._timer = self._due = None
+        self.now()  # leaves out the time since the last reading, if this tick is too late
+        self._woke(self._last)
+        self._timer = None
         try:
             self.ring()
         finally:

@@ -15,9 +15,17 @@ class Tier(IntEnum):
     lease cannot end before this work does, so this work must not stand behind those seats.
     """
     NORMAL = 1
+    SILENT = 2
+    """Its client let a lease lapse without a word, and is probably frozen.
+
+    In its old place, each of that client's waiters would be granted in turn and waste a whole TTL.
+    It is not dropped, because a client of the public methods need not speak while it waits.
+    """
 
 
 def rank_of(work: Work, lending: Lending) -> Rank:
+    if work.owner.silent:
+        return Rank(Tier.SILENT, work.ticket)
     held = (claim.pool for ancestor in lending.ancestors(work) for claim in ancestor.held_claims())
     nested = any(pool.descendants_go_first for pool in held)
     return Rank(Tier.NESTED if nested else Tier.NORMAL, work.ticket)

@@ -25,6 +25,9 @@ class About(NamedTuple):
 
 
 class Owner(Protocol):
+    silent: bool
+    """It seems to be frozen. It must `refresh` its work when this changes."""
+
     def ended(self, work: "Work", outcome: Outcome) -> None:
         """Told once, before anything is granted in the work's place."""
 

@@ -1,15 +1,20 @@
 """The public methods that show what is held, what waits, and what has happened."""
 
+import asyncio
 import time
+from typing import NamedTuple
 
 from pydantic import Field
 
+from ..._ledger import Pool
 from ..._model import Answer
 from ..._scheduler import Scheduler, Stage
 from ..._version import VERSION
 from ..connection import Connection
 from .leases import Id
 from .registry import Nothing, method
+
+_ROWS_AT_ONCE = 100
 
 
 class PoolRow(Answer):
@@ -59,12 +64,16 @@ async def list_(connection: Connection, params: Nothing) -> Listing:
     scheduler = connection.services.scheduler
     # A stage without claims only keeps a place, in case an edit to the options gives it some.
     stages = sorted((stage for stage in scheduler.stages if stage.claims), key=Stage.place)
+    names = sorted({*scheduler.pools, *scheduler.overrides})
+    listing = Listing(pools=[_pool_row(scheduler, name) for name in names], leases=[], waiting=[])
+    # What can change is noted at one instant. Making the rows takes longer, so others get turns.
     now = scheduler.clock.now()
-    return Listing(
-        pools=[_pool_row(scheduler, n) for n in sorted({*scheduler.pools, *scheduler.overrides})],
-        leases=[_entry_row(scheduler, stage, now) for stage in stages if stage.granted is not None],
-        waiting=[_entry_row(scheduler, stage, now) for stage in stages if stage.granted is None],
-    )
+    for number, noted in enumerate([_note(scheduler, stage) for stage in stages], 1):
+        rows = listing.waiting if noted.granted is None else listing.leases
+        rows.append(_entry_row(scheduler.key(noted.stage), noted, now))
+        if number % _ROWS_AT_ONCE == 0:
+            await asyncio.sleep(0)
+    return listing
 
 
 def _pool_row(scheduler: Scheduler, name: str) -> PoolRow:
@@ -81,29 +90,40 @@ def _pool_row(scheduler: Scheduler, name: str) -> PoolRow:
     )
 
 
-def _entry_row(scheduler: Scheduler, stage: Stage, now: float) -> EntryRow:
-    work, about = stage.work, stage.work.about
-    since = stage.queued if stage.granted is None else stage.granted
-    ends = stage.deadline
-    if work.wait and work.wait.stage is stage and work.wait.alarm:
-        ends = work.wait.alarm.when
-    pools = []
-    for claim in stage.claims:
-        limit = scheduler.pools[claim.pool].own if claim.limit is None else claim.limit
-        pools.append(ClaimRow(name=claim.pool, limit=limit, weight=claim.weight))
+class _Noted(NamedTuple):
+    stage: Stage
+    granted: float | None
+    ends: float | None
+    claims: list[tuple[str, int, int]]
+    blocked_by: list[Pool[Stage]]
+
+
+def _note(scheduler: Scheduler, stage: Stage) -> _Noted:
+    wait = stage.work.wait
+    ends = wait.alarm.when if wait and wait.stage is stage and wait.alarm else stage.deadline
+    claims: list[tuple[str, int, int]] = [
+        (pool, scheduler.pools[pool].own if limit is None else limit, weight)
+        for pool, limit, weight, _ in stage.claims
+    ]
+    return _Noted(stage, stage.granted, ends, claims, scheduler.blocked_by(stage))
+
+
+def _entry_row(key: str, noted: _Noted, now: float) -> EntryRow:
+    work, about = noted.stage.work, noted.stage.work.about
+    since = noted.stage.queued if noted.granted is None else noted.granted
     return EntryRow(
-        key=scheduler.key(stage),
+        key=key,
         id=work.id,
         label=about.label,
         tool=about.tool,
         session=about.session,
         project=about.project,
         note=about.note,
-        pools=pools,
+        pools=[ClaimRow(name=name, limit=limit, weight=n) for name, limit, n in noted.claims],
         ticket=work.ticket,
         age_ms=round((now - since) * 1000),
-        expires_in_ms=None if ends is None else round((ends - now) * 1000),
-        waiting_for=[pool.key for pool in scheduler.blocked_by(stage)],
+        expires_in_ms=None if noted.ends is None else round((noted.ends - now) * 1000),
+        waiting_for=[pool.key for pool in noted.blocked_by],
     )
 
 

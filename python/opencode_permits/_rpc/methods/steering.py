@@ -2,9 +2,10 @@
 
 from typing import Annotated
 
+from jsonrpcserver import codes
 from pydantic import Field
 
-from ..._config.overrides import save_overrides
+from ..._config.overrides import overrides_file, save_overrides
 from ..._errors import Code, RpcError
 from ..._model import Count, Model, Name
 from ..._outcome import REVOKED
@@ -38,7 +39,11 @@ async def set_limit(connection: Connection, params: SetLimit) -> Nothing:
     """Override a pool's limit until it is reset, across restarts."""
     scheduler = connection.services.scheduler
     limits = {**scheduler.overrides, params.name: params.limit}
-    save_overrides({name: limit for name, limit in limits.items() if limit is not None})
+    try:
+        save_overrides({name: limit for name, limit in limits.items() if limit is not None})
+    except OSError as error:
+        cause = f"cannot write {overrides_file()} ({error.strerror})"
+        raise RpcError(codes.ERROR_INTERNAL_ERROR, f"{cause}, so no limit was changed") from None
     scheduler.override(params.name, params.limit)
     return Nothing()
 
