@@ -70,6 +70,7 @@ SHAPES = {
     "both are full": lambda n: [("a", 1), ("b", 1)],
     "they take turns at being full": lambda n: [("a", 4, 1 + n % 3), ("b", 4, 3 - n % 4 % 3)],
     "each has a pool of its own too": lambda n: [(f"own {n}", 1), ("a", 1)],
+    "both of those": lambda n: [("a", 4, 1 + n % 3), ("b", 4, 3 - n % 4 % 3), (f"own {n // 2}", 1)],
 }
 
 
@@ -89,7 +90,7 @@ def test_a_hand_off_never_scans_the_queue(monkeypatch, shape):
                 ledger.grant(0)
         return len(read)
 
-    assert entries_read(3000) == entries_read(50)
+    assert entries_read(3000) == entries_read(100)
 
 
 def test_the_ledger_imports_no_clock_socket_or_logger():

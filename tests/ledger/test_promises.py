@@ -13,7 +13,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from opencode_permits._ledger import Claim, Entry, Ledger, Pool, Rank
+from opencode_permits._ledger import Claim, Entry, Ledger, Pool, Rank, lobby
 
 POOLS = st.sampled_from("abc")
 CLAIMS = st.lists(
@@ -191,7 +191,9 @@ class Promises(RuleBasedStateMachine):
         assert not any(vars(self.ledger._lobby).values())
 
 
-def test_the_ledger_keeps_its_promises():
+@pytest.mark.parametrize("long_queue", [1, 3, 1000])
+def test_the_ledger_keeps_its_promises(monkeypatch, long_queue):
+    monkeypatch.setattr(lobby, "_LONG_QUEUE", long_queue)
     run_state_machine_as_test(Promises, settings=SEEDED)
 
 

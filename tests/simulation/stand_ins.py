@@ -77,7 +77,7 @@ class Peer:
 
     def ask(self, method, **params):
         """A task that ends when the work is admitted. It has an `.id`, and `.end()` ends it."""
-        id = next(self.machine.ids)
+        id = params.pop("id", None) or next(self.machine.ids)
         task = asyncio.create_task(self._handle(method, {"id": id, **params}))
         task.id, task.end = id, lambda: self.connection.client.release(id)
         return task

@@ -1,5 +1,6 @@
 """Waits that go round through ancestors, one shape at a time."""
 
+from opencode_permits._scheduler.cycles import Cycles
 from tests.simulation.stand_ins import Machine, Shim, admitted, on_a_loop
 
 BUILDS = {"pools": {"builds": {"concurrency": 1, "commands": ["make*"]}}}
@@ -83,3 +84,26 @@ async def test_a_subagent_that_only_waits_gives_its_slot_to_the_agent_that_it_wa
     assert await admitted(build) == [False]
     request.end(), subagent.end()
     assert await admitted(build) == [True]
+
+
+@on_a_loop
+async def test_a_cycle_is_found_when_its_holders_reach_a_new_sidecar_after_its_waiters():
+    machine = Machine()
+    machine.scheduler.pause(2)
+    waiters = machine.run("b", under=["A"]), machine.run("a", under=["B"])
+    await machine.pass_time(1.5)
+    machine.run("a", id="A", held=True), machine.run("b", id="B", held=True)
+    await machine.pass_time(11)
+    assert sorted(waiter.done() for waiter in waiters) == [False, True]
+
+
+@on_a_loop
+async def test_nested_waiters_that_stand_still_are_not_searched(monkeypatch):
+    machine, searches = Machine(), []
+    turn, _ = machine.run(TURN), machine.run(TURN)
+    agent = Shim(BUILDS, machine, under=[turn.id])
+    agent.shell(["s"], "make"), agent.shell(["s"], "make")
+    await machine.pass_time(1)
+    monkeypatch.setattr(Cycles, "remedy", lambda *_: searches.append(1))
+    await machine.pass_time(1000)
+    assert searches == []

@@ -4,7 +4,8 @@ A background shell may be a build that will end, or a dev server that never will
 case only the agent that started it can stop it, and that agent is the one who waits.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import cache
 
 from .._errors import Code
 from .._ledger import Pool
@@ -36,25 +37,33 @@ class BackgroundShells:
         roots = {work.about.root for work in shells}
         waiters = [s for w in self._facts if w.about.root in roots for s in w.stages if s.waiting]
         earlier, self._blocked_since = self._blocked_since, {}
-        for waiter in waiters:
-            blockers = self._blockers(waiter, set()) if waiter.waiting else set()
-            root = waiter.work.about.root
-            if blockers and all(work in shells and work.about.root == root for work in blockers):
+
+        @cache  # most waiters are stuck at the same few pools
+        def own_shells_behind(pools: tuple[Pool[Stage], ...], root: str | None) -> set[Work]:
+            blockers = self._blockers(pools, set())
+            return (
+                blockers if all(w in shells and w.about.root == root for w in blockers) else set()
+            )
+
+        for waiter in filter(lambda stage: stage.waiting, waiters):  # a failure may grant others
+            pools = tuple(self._scheduler.blocked_by(waiter))
+            if blockers := own_shells_behind(pools, waiter.work.about.root):
                 self._blocked_since[waiter] = earlier.get(waiter, now)
                 if now - self._blocked_since[waiter] >= PATIENCE:
                     self._fail(waiter, [f"{shells[w]} (`{w.about.label}`)" for w in blockers])
+                    own_shells_behind.cache_clear()
         if shells:
             self.watch()
 
-    def _blockers(self, waiter: Stage, seen: set[Pool[Stage]]) -> set[Work]:
-        """The holders that a waiter is stuck behind, directly or through earlier waiters."""
+    def _blockers(self, pools: Iterable[Pool[Stage]], seen: set[Pool[Stage]]) -> set[Work]:
+        """The holders of `pools`, and those that the waiters seated in them are stuck behind."""
         found: set[Work] = set()
-        for pool in self._scheduler.blocked_by(waiter):
+        for pool in pools:
             if pool not in seen:
                 seen.add(pool)
                 found.update(lease.work for lease in pool.holders())
                 for earlier in filter(pool.has_seat, pool.line()):
-                    found |= self._blockers(earlier, seen)
+                    found |= self._blockers(self._scheduler.blocked_by(earlier), seen)
         return found
 
     def _fail(self, waiter: Stage, shells: list[str]) -> None:

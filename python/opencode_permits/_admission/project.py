@@ -101,7 +101,7 @@ class Project:
         if isinstance(fact, Request):
             self._models.ended(work, fact)
         if outcome is LAPSED:
-            # The shim renews all its work at once, so opencode is frozen. Left in line, each of
+            # The shim renews all its work at once, so opencode is frozen. Left queued, each of
             # its waiters would be granted in turn and waste a TTL. It restates when it wakes.
             self._client.peer.hang_up()
             self._client.close(Outcome(reclaimed=LAPSED.reclaimed))

@@ -173,7 +173,7 @@ class Ledger(Generic[E]):
         self._candidates.update(pool.settle())
         for waiter in pool.behind_the_next():
             self._leave_lines(waiter)
-            self._lobby.add(waiter, held_back_by=pool)
+            self._lobby.add(waiter, self.pools_of(waiter), held_back_by=pool)
         first = self._lobby.first_parked_at(pool)
         if first and not pool.is_closed_to(first):
             self._lobby.remove(first)
@@ -186,7 +186,7 @@ class Ledger(Generic[E]):
         for pool in pools:
             self._candidates.update(pool.settle())
             if pool.is_closed_to(waiter):
-                self._lobby.add(waiter, held_back_by=pool)
+                self._lobby.add(waiter, pools, held_back_by=pool)
                 return
         for pool in pools:
             pool.join_line(waiter)

@@ -40,15 +40,15 @@ class Cycles:
         self._lending = lending
         self._stuck_since: dict[Stage, float] = {}
 
-    def possible(self) -> bool:
-        """Every cycle has a waiter that was started under other work."""
-        families = self._lending.families()
-        return any(stage.waiting for _, works in families for w in works for stage in w.stages)
+    @property
+    def found(self) -> bool:
+        """The last search left waiters stuck, so another is due even if nothing changes."""
+        return bool(self._stuck_since)
 
     def remedy(self, now: float) -> Remedy | None:
-        """Call this often while a cycle is `possible`, and again after applying a remedy."""
+        """Call this soon after any change, and often while a cycle is `found`."""
         waits = _Waits(self._ledger, self._lending)
-        graph = waits.stuck(waits.waiters)
+        graph = waits.stuck(waits.waiters) if waits.reaches_an_ancestor else {}
         self._stuck_since = {s: self._stuck_since.get(s, now) for s in graph if s.waiting}
 
         # A lease that nothing is using can be given back, and taken again later, at no loss.
@@ -66,6 +66,18 @@ class Cycles:
         return Remedy(victim, Outcome(Code.WEDGED, _explain(_cycle_through(victim, graph))))
 
 
+class _Needs(NamedTuple):
+    """The waiters that keep a lease from ending."""
+
+    own_and_descendants: list[Stage]
+    of_parts: list[Stage]
+
+    def stuck_among(self, stuck: Collection[Stage]) -> list[Stage]:
+        """Parts count only if all are stuck. Until then it is too soon to take the lease back."""
+        parts = self.of_parts if all(waiter in stuck for waiter in self.of_parts) else []
+        return [waiter for waiter in self.own_and_descendants if waiter in stuck] + parts
+
+
 class _Waits:
     """The part of the ledger that waiters with a contended ancestor can be waiting for."""
 
@@ -73,8 +85,8 @@ class _Waits:
         self._ledger = ledger
         self._lending = lending
         self.waiters: set[Stage] = set()
-        # A lease cannot end while all the waiters of any one of its lists are stuck.
-        self._needs: dict[Stage, list[list[Stage]]] = {}
+        self.reaches_an_ancestor = False  # if not, there is no cycle
+        self._needs: dict[Stage, _Needs] = {}
         self._in_the_way: dict[Pool[Stage], list[Stage]] = {}
 
         pending = [
@@ -94,7 +106,7 @@ class _Waits:
         while True:
             graph: Graph = {}
             for lease, needs in self._needs.items():
-                if stuck := [w for need in needs if all(w in waiters for w in need) for w in need]:
+                if stuck := needs.stuck_among(waiters):
                     graph[lease] = stuck
             staying = {
                 pool: [stage for stage in stages if stage in graph or stage in waiters]
@@ -112,12 +124,15 @@ class _Waits:
         found = list(pool.line())
         self._in_the_way[pool] = list(found)
         for lease in pool.holders():
-            work = lease.work
-            needs = [[waiter] for waiter in _waiters_of([work, *self._lending.descendants(work)])]
-            if needs := needs + list(filter(None, [_awaited_by_parts(work)])):
+            of_descendants = _waiters_of(self._lending.descendants(lease.work))
+            needs = _Needs(
+                _waiters_of([lease.work]) + of_descendants, _awaited_by_parts(lease.work)
+            )
+            if needed := needs.own_and_descendants + needs.of_parts:
+                self.reaches_an_ancestor |= bool(of_descendants)
                 self._needs[lease] = needs
                 self._in_the_way[pool].append(lease)
-                found += (waiter for need in needs for waiter in need)
+                found += needed
         return found
 
     def _obstacles(self, waiter: Stage, staying: dict[Pool[Stage], list[Stage]]) -> list[Stage]:

@@ -25,6 +25,10 @@ class Lending:
         self._lenders: dict[Id, Work] = {}
         self._descendants: dict[Id, set[Work]] = {}
 
+    @property
+    def anything_nested(self) -> bool:
+        return bool(self._descendants)
+
     def add(self, work: Work) -> None:
         if work.ancestors is not None:
             self._lenders[work.id] = work

@@ -27,6 +27,7 @@ from .work import Stage, Wait, Work
 log = structlog.get_logger()
 
 _CYCLE_CHECK = 0.5
+_BETWEEN_REMEDIES = 0.02
 # A release that its holder has sent already should not lose the race with a timeout of zero.
 _SHORTEST_TIMEOUT = 0.05
 
@@ -126,8 +127,6 @@ class Scheduler:
         self._tell(events.Counted(stage) if held else events.Queued(stage))
         if held:
             self._amend_descendants(work)
-        if work.ancestors:
-            self._watch_for_cycles()
         return stage
 
     async def wait(self, work: Work, stage: Stage, *, timed: bool = True) -> None:
@@ -259,18 +258,21 @@ class Scheduler:
         message = wording.timed_out(timeout, self.blocked_by(wait.stage))
         self.end([wait.work], Outcome(Code.TIMED_OUT, message))
 
-    def _watch_for_cycles(self) -> None:
+    def _watch_for_cycles(self, delay: float = _CYCLE_CHECK) -> None:
         if self._next_cycle_check is None:
-            self._next_cycle_check = self.clock.call_later(_CYCLE_CHECK, self._break_cycles)
+            self._next_cycle_check = self.clock.call_later(delay, self._break_cycles)
 
     def _break_cycles(self) -> None:
         self._next_cycle_check = None
-        while remedy := self._cycles.remedy(self.clock.now()):
+        if remedy := self._cycles.remedy(self.clock.now()):
+            self._watch_for_cycles(_BETWEEN_REMEDIES)
             self.drop(*remedy)
-        if self._cycles.possible():
+        elif self._cycles.found:
             self._watch_for_cycles()
 
     def _tell(self, event: events.Event) -> None:
+        if self._lending.anything_nested:
+            self._watch_for_cycles()
         for listener in self._listeners:
             try:
                 listener(event)
