@@ -100,7 +100,7 @@ export class ModelRequest {
         try {
           const { done, value } = await reader.read();
           if (response.ok) this.responding();
-          scanner.read(value);
+          if (value) scanner.read(value);
           if (!done) return stream.enqueue(value);
           void this.finish();
           stream.close();
@@ -118,7 +118,7 @@ export class ModelRequest {
   /** Releases the permit. Resolves to whether the sidecar wants the request tried again at once. */
   finish(): Promise<boolean> {
     clearTimeout(this.#silence);
-    this.#verdict ??= this.#project.link.finish(this.work, this.#scanner?.reply ?? {});
+    this.#verdict ??= this.#project.link.finish(this.work, this.#scanner?.end() ?? {});
     return this.#verdict;
   }
 

@@ -120,7 +120,8 @@ class ResponsesExchange(Exchange):
         return [(item.get("role") or role.get(item["type"]), json.dumps(item)) for item in items]
 
     def answer(self, reply):
-        self.event("response.created", response={"id": "r", "model": "m", "created_at": 1})
+        response = {"id": "r", "model": "m", "created_at": 1, "tools": self.body.get("tools", [])}
+        self.event("response.created", response=response)
         if isinstance(reply, str):
             item = {"type": "message", "id": "m", "role": "assistant"}
             self.event("response.output_item.added", output_index=0, item=item)
@@ -140,7 +141,7 @@ class ResponsesExchange(Exchange):
             self.event("response.output_item.done", output_index=index, item=item)
         self.ended = time.time()
         usage = {"input_tokens": len(self.raw) // 4, "output_tokens": 5}
-        self.event("response.completed", response={"id": "r", "usage": usage})
+        self.event("response.completed", response=response | {"usage": usage})
 
 
 def exchange_for(path):

@@ -1,0 +1,77 @@
+"""What the shim reads out of a model's response."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.harness.binaries import opencode
+
+HERE = Path(__file__).parent
+ERROR = {"message": "Context size has been exceeded…"}
+USAGE = {"input_tokens": 70, "input_tokens_details": {"cached_tokens": 50}}
+LOOKALIKE = {"error": {"type": "string"}, "usage": {"input_tokens": 999}, "max_tokens": 999}
+ECHO = {"instructions": "x" * 2000, "tools": [{"parameters": {"properties": LOOKALIKE}}]}
+TEXT = {"choices": [{"delta": {"content": json.dumps(LOOKALIKE)}}]}
+
+
+@pytest.fixture
+def scan(tmp_path):
+    def scan(body, ok=True):
+        argv = [opencode("v2"), HERE / "scan.js", HERE.parents[1] / "plugin-js"]
+        given = json.dumps({"ok": ok, "body": body})
+        env = {"BUN_BE_BUN": "1", "HOME": tmp_path}
+        whole, split = json.loads(subprocess.check_output(argv, input=given, env=env, text=True))
+        assert whole == split
+        return whole
+
+    return scan
+
+
+def data(*frames):
+    return "".join(f"data: {json.dumps(frame)}\n\n" for frame in frames)
+
+
+ANSWERS = {
+    "chat": data(TEXT, {"choices": [], "usage": USAGE}) + "data: [DONE]\n\n",
+    "responses": data(
+        {"type": "response.created", "response": ECHO | {"error": None, "usage": None}},
+        {"type": "response.completed", "response": ECHO | {"error": None, "usage": USAGE}},
+    ),
+    "anthropic": data(
+        {"type": "message_start", "message": {"usage": USAGE}},
+        {"type": "content_block_start", "content_block": {"input": LOOKALIKE}},
+        {"type": "message_delta", "usage": {"input_tokens": 0}},
+    ),
+    "usage in a choice": data({"choices": [{"usage": USAGE}]}),
+    "plain": json.dumps(ECHO | {"usage": USAGE}, indent=2),
+}
+FAILURES = {
+    "chat": data(TEXT, {"error": ERROR}),
+    "chat, cut short": data(TEXT, {"error": ERROR}).rstrip(),
+    "in a choice": data({"choices": [{"error": ERROR}]}),
+    "responses": data({"type": "error", **ERROR}),
+    "response.failed": data({"type": "response.failed", "response": ECHO | {"error": ERROR}}),
+    "anthropic": "event: error\n" + data({"type": "error", "error": ERROR}),
+    "event of text": f"event: error\r\ndata: {ERROR['message']}\r\n\r\n" + data(TEXT),
+    "error field": data(TEXT) + f"error: {json.dumps(ERROR)}\n\n",
+    "bare line": data(TEXT) + json.dumps({"error": ERROR}),
+    "plain": json.dumps({"error": ERROR}, indent=2),
+    "plain list": json.dumps([{"error": ERROR}], indent=2),
+    "plain lines": json.dumps(TEXT) + "\n" + json.dumps({"error": ERROR["message"]}),
+}
+
+
+@pytest.mark.parametrize("shape", ANSWERS)
+def test_only_usage_is_counted_and_a_schema_is_no_error(scan, shape):
+    assert scan(ANSWERS[shape]) == {"usage": {"input_tokens": 70, "cached_tokens": 50}}
+
+
+@pytest.mark.parametrize("shape", FAILURES)
+def test_an_error_under_status_200_is_found(scan, shape):
+    assert "Context size has been exceeded" in scan(FAILURES[shape])["error"]
+
+
+def test_under_an_error_status_the_body_is_the_error(scan):
+    assert scan("é" * 2000, ok=False) == {"usage": {}, "error": "é" * 1000}
