@@ -23,12 +23,16 @@ export class ModelRequest {
   #silence: ReturnType<typeof setTimeout> | undefined;
   #givenUp = false;
 
-  /** Resolves when the request may be sent. The result is undefined if no option concerns it. */
+  /**
+   * Resolves when the request may be sent. The result is undefined if no option concerns it.
+   * If `over` resolves before a response has come, the host has given the request up.
+   */
   static async admit(
     project: Project,
     id: string,
     known: Known,
     measure: () => Measured,
+    over?: Promise<void>,
   ): Promise<ModelRequest | undefined> {
     const since = Date.now();
     const { link } = project;
@@ -53,6 +57,7 @@ export class ModelRequest {
     const request = new ModelRequest(project, id, known, measured, work);
     // Looked up again, because a session with no work may be forgotten during the awaits above.
     project.session(id).requests.push(request);
+    void over?.then(() => request.#giveUp());
     const { silenceMs } = await work.admitted;
     if (silenceMs) request.#silence = setTimeout(() => request.#giveUp(), silenceMs).unref();
     return request;
@@ -75,6 +80,13 @@ export class ModelRequest {
       void this.finish();
       throw error;
     }
+  }
+
+  /** Holds the permit until a response comes or `over` resolves, however long that takes. */
+  follow(over: Promise<void> | undefined): void {
+    if (!over) return;
+    clearTimeout(this.#silence);
+    void over.then(() => this.#giveUp());
   }
 
   /** Tells the sidecar, once, that the provider has begun to answer. */
@@ -122,8 +134,10 @@ export class ModelRequest {
     return this.#verdict;
   }
 
-  /** v2 says nothing when some requests fail, so a long silence is taken for a failure. */
+  /** Takes a request that has had no response for failed. If one does come, it counts again. */
   #giveUp(): void {
+    if (this.answered || this.work.state === "ended") return;
+    clearTimeout(this.#silence);
     this.#givenUp = true;
     this.work.end();
   }

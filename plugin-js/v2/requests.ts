@@ -4,6 +4,7 @@ import type { SessionContext, SessionRequest } from "@opencode/plugin/promise/se
 import { measure } from "../measure.ts";
 import type { Project } from "../project.ts";
 import { ModelRequest } from "../request.ts";
+import { currentFiber, endOf, type Fiber } from "./fiber.ts";
 import type { Context, Listener } from "./host.ts";
 
 /** May change the draft. Resolves to the hash of its prefix and the tools it will really send. */
@@ -41,12 +42,17 @@ export async function admitRequests(
     const { draft, shared } = drafts.get(`${sessionID} ${kind}`) ?? {};
     drafts.delete(`${sessionID} ${kind}`);
     const known = { purpose: kind, provider: model.providerID, model: model.id, baseUrl: baseURL };
-    await ModelRequest.admit(project, sessionID, known, () => ({
+    const measured = () => ({
       text: measure(draft?.system, draft?.messages),
       tools: measure(JSON.stringify(shared?.tools ?? draft?.tools)),
       maxOutput: draft?.options.maxTokens,
       prefix: shared?.prefix,
-    }));
+    });
+    const over = endOf(currentFiber());
+    const request = await ModelRequest.admit(project, sessionID, known, measured, over);
+    // A title has a fiber of its own, whatever its transport. Another plugin may generate text on
+    // a fiber that never ends, so such a request keeps its silence timer until it goes over HTTP.
+    if (kind === "title") request?.follow(over);
   });
 
   const latest = (sessionID: string, ...kinds: string[]) =>
@@ -59,15 +65,30 @@ export async function admitRequests(
     project
       .session(sessionID)
       .requests.findLast((r) => r.purpose === kind && !r.answered && r.work.state !== "waiting");
+  const unsent = (sessionID: string, kind: string) =>
+    project
+      .session(sessionID)
+      .requests.find((r) => r.purpose === kind && !r.transport && r.work.state === "running");
+
+  // Each HTTP exchange has a fiber of its own, which tells apart a session's "generate" requests.
+  const sentOn = new WeakMap<Fiber, ModelRequest>();
 
   await ctx.session.hook("http.request", async ({ sessionID, kind }) => {
-    let request = unanswered(sessionID, kind) ?? latest(sessionID, kind);
-    // The host retries a compaction without calling `model.request`, so the retry waits here.
-    if (kind === "compaction" && request?.work.state === "ended") request = await request.again();
-    if (request) request.transport = "http";
+    const fiber = currentFiber();
+    let request = unsent(sessionID, kind);
+    if (!request) {
+      request = latest(sessionID, kind);
+      // The host retries these without calling `model.request`, so the retry waits here.
+      if (kind === "compaction" || kind === "generate") request = await request?.again();
+    }
+    if (!request) return;
+    request.transport = "http";
+    request.follow(endOf(fiber));
+    if (fiber) sentOn.set(fiber, request);
   });
   await ctx.session.hook("http.response", (exchange) => {
-    const request = unanswered(exchange.sessionID, exchange.kind);
+    const fiber = currentFiber();
+    const request = (fiber && sentOn.get(fiber)) ?? unanswered(exchange.sessionID, exchange.kind);
     if (request) exchange.response = request.watch(exchange.response);
   });
   await ctx.session.hook("experimental.ws.send", ({ sessionID, kind }) => {
@@ -78,7 +99,7 @@ export async function admitRequests(
     unanswered(sessionID, kind)?.responding();
   });
 
-  // A refused connection has no response, and this hook is the only sign of it.
+  // The request may have had no response, as when its connection was refused.
   await ctx.session.hook("retry", async (retry) => {
     const failed = latest(retry.sessionID, "primary", "compaction");
     if (await failed?.finish()) retry.decision = { retry: true, delay: 0 };

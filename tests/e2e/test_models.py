@@ -141,7 +141,7 @@ def test_refused_connections_hold_nothing(line, start, model, sidecar):
         "down": provider(f"http://127.0.0.1:{free_port()}/v1"),
     }
     host = start(line, {"models": {"down": {"concurrency": 1}}}, provider=providers, model="down/m")
-    # Its title is refused too, which v2 tells nobody.
+    # Its title is refused too, for which v2 has no hook.
     turn = host.begin(model.script(), host.new_session(title=None))
     until(lambda: sidecar.listing() and sidecar.connect().call("lease.stats")["grants"] >= 3)
     host.interrupt(turn.session)
@@ -155,6 +155,63 @@ def test_a_title_that_is_dropped_does_not_hold_up_the_turn(line, start, model, s
     host.turn(prompt, host.new_session(title=None))
     assert len(model.of(prompt)) == 2
     assert any(exchange.is_title for exchange in model.exchanges)
+
+
+def test_a_title_that_is_slow_to_answer_keeps_its_permit(start, model, sidecar):
+    loaded = threading.Event()
+
+    def serve(exchange):
+        if exchange.is_title:
+            loaded.wait(60)
+        model.follow_script(exchange)
+
+    def waited_past_the_silence_timer():
+        return any(waiter["ageMs"] > 6000 for waiter in sidecar.listing()["waiting"])
+
+    model.serve = serve
+    host = start(V2, ONE)
+    turn = host.begin(model.script([V2.shell("true")]), host.new_session(title=None))
+    until(lambda: model.exchanges)
+    until(lambda: model.peak() > 1 or waited_past_the_silence_timer())
+    loaded.set()
+    turn.result()
+    assert (len(model.exchanges), model.peak()) == (3, 1)
+    sidecar.await_empty()
+
+
+def test_generated_text_frees_its_permit_when_its_connection_is_refused(start, sidecar):
+    down = provider(f"http://127.0.0.1:{free_port()}/v1")
+    host = start(V2, ONE, env={}, provider={"fake": down})
+    host.generate(host.new_session(), "hello")
+    until(lambda: sidecar.listing() and sidecar.connect().call("lease.stats")["grants"])
+    sidecar.await_empty()  # well within the 60 s of its silence timer
+
+
+def test_generated_text_that_is_dropped_waits_in_line_for_its_retry(start, model, sidecar):
+    go = threading.Event()
+
+    def drop_once(exchange):
+        if len(model.of(dropped)) > 1:
+            return exchange.answer("done")
+        until(lambda: model.of(slow))
+        sidecar.await_counts(waiting=1)
+        exchange.ended = time.time()
+        return None
+
+    slow = model.script(lambda exchange: go.wait(60) and exchange.answer("done"))
+    dropped = model.script(drop_once)
+    host = start(V2, {"models": {"fake": {"concurrency": 2}}})
+    session = host.new_session()
+    texts = [host.generate(session, dropped)]
+    until(lambda: model.of(dropped))
+    texts += [host.generate(session, slow) for _ in range(2)]
+    until(lambda: len(model.of(slow)) == 2, 20)
+    sidecar.await_counts(leases=2, waiting=1, timeout=20)
+    go.set()
+    for text in texts:
+        text.result()
+    assert (len(model.exchanges), model.peak()) == (4, 2)
+    sidecar.await_empty()
 
 
 def test_compaction_takes_a_permit(line, start, model, sidecar):

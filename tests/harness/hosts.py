@@ -218,6 +218,10 @@ class V2(Host):
     def compact(self, session):
         return self._turns.submit(self.http, "POST", f"/api/session/{session}/compact", {})
 
+    def generate(self, session, prompt):
+        path = f"/api/session/{session}/generate"
+        return self._turns.submit(self.http, "POST", path, {"prompt": prompt})
+
     def quieten(self):
         for session in self.http("GET", "/api/session/active")["data"]:
             self.interrupt(session)

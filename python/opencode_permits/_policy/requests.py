@@ -52,5 +52,5 @@ def is_overflow(error: str | None) -> bool:
 
 
 def silence_ms(request: Request) -> int | None:
-    """How long a request may go unanswered, where opencode would not tell of its failure."""
+    """How long a request may go unanswered, if the shim has no way to see it fail."""
     return {"title": 5_000, "generate": 60_000}.get(request.purpose)

@@ -154,7 +154,7 @@ def test_a_background_shell_that_exits_before_its_call_returns_ends_with_the_cal
     assert replay("v2", "background_shell", exit_early).cause("release sh wait") == "returned"
 
 
-def test_a_refused_title_on_v2_is_released_by_its_silence_timer(replay):
+def test_a_refused_title_on_a_v2_that_shows_no_fiber_is_released_by_its_silence_timer(replay):
     assert replay("v2", "refused_title").ms_between("start title", "release title") == 5000
 
 
