@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -33,7 +34,7 @@ def is_subsequence(short, long):
 
 
 @pytest.mark.parametrize("bom", ["", "\ufeff"], ids=["", "BOM"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n"], ids=["LF", "CRLF"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"], ids=["LF", "CRLF", "CR"])
 @pytest.mark.parametrize("text", SAVED)
 def test_listing_the_plugin_keeps_everything_else_and_can_be_repeated(text, newline, bom):
     before = parse(bom + text.replace("\n", newline))
@@ -41,8 +42,8 @@ def test_listing_the_plugin_keeps_everything_else_and_can_be_repeated(text, newl
     assert after.data == before.data | {"plugins": [*before.data.get("plugins", []), ENTRY]}
     assert is_subsequence("".join(before.text.split()), after.text)
     assert after.text.startswith(bom)
-    if "\r\n" in before.text:
-        assert "\n" not in after.text.replace("\r\n", "")
+    if newline in before.text:
+        assert set(re.findall(r"\r\n?|\n", after.text)) == {newline}
     assert after.with_plugin(FOLDER, "plugins", {}) == after.text
 
 
@@ -73,6 +74,11 @@ def test_the_entry_of_an_install_that_moved_is_mended_and_keeps_its_options():
         (b'{\n"a": [,]}', "line 2"),
         (b'{\n"a": "caf\xe9"}', "line 2: not UTF-8"),
         ("{}".encode("utf-16"), "line 1: not UTF-8"),
+        (b'{\r// a\r"a": 1\r"b": 2\r}', "line 4, column 1: Expecting ',' delimiter, at `\"b\": 2`"),
+        (b'{\r"a": "caf\xe9"}', "line 2: not UTF-8"),
+        (b'{"NaN": 1,\n"a": NaN}', "line 2, column 6: Expecting value"),
+        (b'{\n"a": [1,,]}', "line 2"),
+        pytest.param(b"[" * 200_000, "Nested too deeply", id="deep"),
         (b"[]", "must be one object"),
         (b'{"plugins": {}}', '"plugins" must be a list'),
         (b'{"plugins": [{"package": "opencode-permits", "tool": {}}]}', 'go under "options"'),
@@ -87,6 +93,10 @@ def test_a_file_that_cannot_be_read_is_named_with_the_line(tmp_path, data, messa
     assert message in str(error.value)
 
 
+def test_a_number_of_any_length_reads_as_in_javascript():
+    assert jsonc.parse(f"[3.0, {'9' * 5000}]") == [3, float("inf")]
+
+
 def test_the_last_config_that_lists_the_plugin_decides_alone():
     listed = (
         json.dumps({"plugin": [[str(FOLDER), {name: {"concurrency": 2}}]]})
@@ -97,7 +107,7 @@ def test_the_last_config_that_lists_the_plugin_decides_alone():
 
 
 VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.text('/*\\",]}é\n\u2028 '),
+    st.none() | st.booleans() | st.integers(-(2**53), 2**53) | st.text('/*\\",]}é\n\u2028 '),
     lambda inner: st.lists(inner) | st.dictionaries(st.text("/*a"), inner),
     max_leaves=8,
 )

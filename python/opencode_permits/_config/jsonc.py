@@ -2,15 +2,18 @@
 
 import json
 import re
-from collections import deque
-from contextlib import suppress
-from typing import Any, NamedTuple
-
-from json5.tokenizer import tokenize
-from json5.utils import JSON5DecodeError
+from typing import Any, NamedTuple, NoReturn
 
 Keys = tuple[str | int, ...]
 
+# Strings are matched so that nothing inside one is taken for a comment or a comma. A string or a
+# comment that is never closed matches too: trying again from each later quote would be quadratic.
+_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+_COMMENT = re.compile(rf"{_STRING}|(?P<blank>//[^\n]*|/\*.*?\*/)|/\*.*", re.DOTALL)
+# A comma with no value before it, as in `[,]`, is left for `json` to refuse.
+_TRAILING_COMMA = re.compile(rf"{_STRING}|[\[{{,:]\s*+,|(?P<blank>,)(?=\s*+[\]}}])", re.DOTALL)
+_NOT_A_NUMBER = re.compile(rf"{_STRING}|(?P<word>NaN|-?Infinity)")
+_LINE_END = re.compile(r"\r\n?|\n")
 _GAP = re.compile(r"[\s,:]*")
 
 
@@ -22,7 +25,18 @@ class _Span(NamedTuple):
 def parse(text: str) -> Any:
     """Raises json.JSONDecodeError, with the line. Text with no value at all is `{}`."""
     plain = _plain(text)
-    return json.loads(plain, parse_float=_number) if plain.strip() else {}
+    if not plain.strip():
+        return {}
+
+    def refuse(word: str) -> NoReturn:
+        """Python reads NaN and Infinity, and opencode does not."""
+        at = next(match.start() for match in _NOT_A_NUMBER.finditer(plain) if match["word"])
+        raise json.JSONDecodeError("Expecting value", plain, at)
+
+    try:
+        return json.loads(plain, parse_float=_number, parse_int=_number, parse_constant=refuse)
+    except RecursionError:
+        raise json.JSONDecodeError("Nested too deeply", plain, 0) from None
 
 
 def replace(text: str, keys: Keys, value: object) -> str:
@@ -32,7 +46,7 @@ def replace(text: str, keys: Keys, value: object) -> str:
 
 def append(text: str, keys: Keys, value: object, name: str | None = None) -> str:
     """Add `value` to the end of the array at `keys`, or to the object there under `name`."""
-    newline = "\r\n" if "\r\n" in text else "\n"
+    newline = found[0] if (found := _LINE_END.search(text)) else "\n"
     if not _plain(text).strip():
         text += (newline if text.lstrip("\ufeff") else "") + "{}" + newline
     plain = _plain(text)
@@ -42,8 +56,8 @@ def append(text: str, keys: Keys, value: object, name: str | None = None) -> str
     has_comma = "," in _plain(text[last:tail])
     comma = "," if last > start + 1 and not has_comma else ""
 
-    outer = re.findall(r"^[ \t]*", text[text.rfind("\n", 0, start) + 1 :])[0]
-    step = next(iter(re.findall(r'(?m)^[ \t]+(?=")', text)), "  ")
+    outer = re.findall(r"^[ \t]*", _LINE_END.split(text[:start])[-1])[0]
+    step = next(iter(re.findall(r'[\r\n]([ \t]+)"', text)), "  ")
     member = (f"{_dump(name)}: " if name else "") + _dump(value)
     added = f"{newline}{outer}{step}{member}{newline}{outer}"
     return text[:last] + comma + text[last:tail] + added + text[end - 1 :]
@@ -62,19 +76,12 @@ def _number(text: str) -> float:
 def _plain(text: str) -> str:
     """Strict JSON in which everything has the offset and line that it has in `text`."""
     text = re.sub("^\ufeff", " ", text)
-    chars = list(text)
-    latest: deque[Any] = deque(maxlen=3)
-    # Where the tokenizer gives up, so does `json`, which also says on what line.
-    with suppress(JSON5DecodeError):
-        for token in tokenize(text):
-            if token.type in ("LINE_COMMENT", "BLOCK_COMMENT"):
-                chars[token.index : token.end] = re.sub(r"[^\n]", " ", token.value)
-            elif token.type != "WHITESPACE":
-                latest.append(token)
-                match [each.value for each in latest]:
-                    case [member, ",", "]" | "}"] if member not in "[{":
-                        chars[latest[1].index] = " "
-    return "".join(chars)
+    text = re.sub(r"\r(?!\n)", "\n", text)
+    return _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, text))
+
+
+def _blank(match: re.Match[str]) -> str:
+    return re.sub(r"[^\n]", " ", match[0]) if match["blank"] else match[0]
 
 
 def _find(plain: str, keys: Keys) -> _Span:

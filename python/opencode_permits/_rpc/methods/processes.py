@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 
+from ..._config.options import Options
 from ..._errors import Code, PermitsError, RpcError
 from ..._ledger import Claim
 from ..._limits.turns import turn_limit
@@ -79,15 +80,7 @@ class ConfiguredLimit(Answer):
 @method("_process.limit")
 async def configured_limit(connection: Connection, params: LimitQuery) -> ConfiguredLimit:
     """Read here, so that each waiting `run` need not hold pydantic and a parser in memory."""
-    from ..._config.document import in_force, read_all
-
-    # A config that only opencode can read, through its {env:…}, must not stop every run.
-    files = (file for file in map(Path, params.files) if b"opencode-permits" in file.read_bytes())
-    folder = Path(params.folder)
-    try:
-        options = in_force(await asyncio.to_thread(read_all, files, params.content, folder))
-    except (PermitsError, OSError) as error:
-        raise RpcError(Code.BAD_OPTIONS, str(error)) from None
+    options = await asyncio.to_thread(_options_in_force, params)
     if params.pool is None:
         limit, why = turn_limit(options.turn, params.memory)
         return ConfiguredLimit(limit=limit, why=why)
@@ -97,3 +90,12 @@ async def configured_limit(connection: Connection, params: LimitQuery) -> Config
         raise RpcError(Code.BAD_OPTIONS, message)
     why = f"from pools.{params.pool}.concurrency"
     return ConfiguredLimit(limit=pool.concurrency if pool else None, why=why)
+
+
+def _options_in_force(query: LimitQuery) -> Options:
+    from ..._config.document import in_force, read_ours
+
+    try:
+        return in_force(read_ours(map(Path, query.files), query.content, Path(query.folder)))
+    except PermitsError as error:
+        raise RpcError(Code.BAD_OPTIONS, str(error)) from None
