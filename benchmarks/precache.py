@@ -1,10 +1,10 @@
 """What the shared base context saves, and what it costs."""
 
+import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
-from opencode_permits._config.options import PrecacheOptions
-from opencode_permits._precache.block import build
 from tests.harness.hosts import provider
 from tests.harness.llama import LlamaServer
 from tests.harness.prompt_cache import NOTES, AnthropicCache, shared_share
@@ -13,6 +13,13 @@ from .lab import lab
 
 ON = {"precache": {"files": ["notes.md"]}}
 AGENTS = "general", "explore"
+# As many rules as a .gitignore that was made from a template.
+RULES = "*.log\n" + "".join(f"*.kind{n}\ncache{n}/\n/local{n}\n" for n in range(50))
+LAYOUTS = {
+    "in one folder": lambda n: f"data/file{n}.py",
+    "spread out": lambda n: f"pkg{n // 2500}/mod{n // 500 % 5}/file{n}.py",
+    "mostly ignored": lambda n: f"file{n}.log" if n % 100 else f"file{n}.py",
+}
 
 
 def setups(**config):
@@ -82,33 +89,71 @@ def anthropic_cache():
         yield f"{name} (simulated): {hits} of 20 hit, {share:.0%} of their tokens read"
 
 
+def timed(action):
+    began = time.perf_counter()
+    action()
+    return (time.perf_counter() - began) * 1e3
+
+
+def plant(project, path_of):
+    project.mkdir(exist_ok=True)
+    (project / "notes.md").write_text(NOTES[:8000])
+    (project / ".gitignore").write_text(RULES)
+    for n in range(100_000):
+        file = project / path_of(n)
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.touch()
+
+
+def track(project):
+    for command in (["init", "--quiet"], ["add", "."]):
+        subprocess.run(["git", "-C", project, *command], check=True)
+
+
+def attach(it, project):
+    client = it.sidecar.connect()
+    client.call("_host.attach", project=str(project), options=ON, ancestors=[])
+    return client
+
+
+def rebuild(it, project):
+    """After one new file, while another client keeps asking the sidecar for something else."""
+    client, other = attach(it, project), it.sidecar.connect()
+    answers, others = [], []
+    client.call("_host.base")
+    (project / f"a-new-file-{time.time_ns()}").touch()
+    with ThreadPoolExecutor() as threads:
+        took = threads.submit(timed, lambda: answers.append(client.call("_host.base")))
+        while not took.done():
+            others.append(timed(lambda: other.call("lease.renew", ids=[])))
+            time.sleep(0.01)
+    outcome = f"{took.result():.0f} ms" if answers[0]["text"] else "no block"
+    return f"{outcome}; another client's slowest call {max(others):.0f} ms"
+
+
 def big_tree():
+    for layout, path_of in LAYOUTS.items():
+        with lab() as it:
+            it.sidecar.start()
+            project = it.folder / "big"
+            plant(project, path_of)
+            yield f"rebuild, {layout}, no repository: {rebuild(it, project)}"
+            track(project)
+            yield f"rebuild, {layout}, in a repository: {rebuild(it, project)}"
+    yield check_for_changes()
+
+
+def check_for_changes():
     with lab() as it:
         host = it.host(ON)
-        (host.project / "notes.md").write_text(NOTES[:8000])
-        for n in range(50_000):
-            folder = host.project / f"pkg{n // 1000}/mod{n // 20 % 50}"
-            folder.mkdir(parents=True, exist_ok=True)
-            (folder / f"file{n % 20}.py").touch()
+        plant(host.project, LAYOUTS["spread out"])
+        track(host.project)
         time.sleep(2.5)  # what is newer than this is read again, not just stat'ed
 
-        def timed(action, rounds):
-            times = []
-            for _ in range(rounds):
-                began = time.perf_counter()
-                action()
-                times.append(time.perf_counter() - began)
-            return median(times) * 1e3
-
-        options = PrecacheOptions(**ON["precache"])
-        block = build(host.project, options)
-        took = timed(lambda: build(host.project, options), 9)
-        yield f"build: {took:.0f} ms for {len(block.text)} bytes"
-
-        client = it.sidecar.start() and it.sidecar.connect()
-        client.call("_host.attach", project=str(host.project), options=ON, ancestors=[])
+        it.sidecar.start()
+        client = attach(it, host.project)
         since = client.call("_host.base")["snapshot"]
-        check = timed(lambda: client.call("_host.base", since=since), 200)
+        check = median(timed(lambda: client.call("_host.base", since=since)) for _ in range(200))
 
         children = [it.model.script() for _ in range(30)]
         parent = it.model.script(*([host.subagent(child)] for child in children))
@@ -116,4 +161,4 @@ def big_tree():
         steps = zip(it.model.of(parent), children, strict=False)
         start = median(it.model.of(child)[0].began - step.ended for step, child in steps) * 1e3
         share = f"{check / (start - check):.1%} on top of the rest"
-        yield f"check over the socket: {check:.1f} ms, {share} of a {start:.0f} ms subagent start"
+        return f"check over the socket: {check:.1f} ms, {share} of a {start:.0f} ms subagent start"
