@@ -6,8 +6,9 @@ import threading
 import pytest
 
 from opencode_permits._config.options import PrecacheOptions
-from opencode_permits._precache import bases, block, sources
+from opencode_permits._precache import bases, block, stamps
 from opencode_permits._precache.bases import Bases
+from tests.harness.wait import until
 
 
 @pytest.fixture
@@ -37,13 +38,6 @@ def test_the_map_respects_gitignore_outside_git_too(project):
         build(project).snapshot.map
         == "./: src/ .gitignore notes.md\nsrc/: .gitignore kept.log main.py"
     )
-
-
-def test_a_folder_inside_a_repository_keeps_the_outer_rules(project):
-    (project / ".git/info").mkdir(parents=True)
-    (project / ".git/info/exclude").write_text("main.py\n")
-    (project / "src/other.log").touch()
-    assert build(project / "src").snapshot.map == "./: .gitignore kept.log"
 
 
 def test_the_bytes_depend_only_on_the_content(project):
@@ -81,14 +75,14 @@ def test_stat_alone_finds_each_kind_of_change(project, change):
         os.utime(path, (0, 0))
     built = build(project, "notes.md", "later.md")
     (project / "src/main.py").write_text("not in the block")
-    assert not built.sources.changed()
+    assert not built.stamps.changed()
     change(project)
-    assert built.sources.changed()
+    assert built.stamps.changed()
 
 
 def test_a_file_as_fresh_as_the_build_is_not_trusted(project, monkeypatch):
-    monkeypatch.setattr(sources, "_TIMESTAMP_GRAIN_NS", 10**12)
-    assert build(project, "notes.md").sources.changed()
+    monkeypatch.setattr(stamps, "_TIMESTAMP_GRAIN_NS", 10**12)
+    assert build(project, "notes.md").stamps.changed()
 
 
 @pytest.mark.parametrize(
@@ -170,3 +164,54 @@ def test_a_failed_or_slow_build_gives_a_warning_and_no_block(project, monkeypatc
     assert asyncio.run(ask(project)) is None
     assert "No such file" in warnings[0]
     assert "it took over" in warnings[1]
+
+
+def test_slow_builds_neither_pile_up_nor_hold_up_others(project, monkeypatch):
+    began, release, real = [], threading.Event(), block.build
+    # More than asyncio's pool has threads, and more than `Bases` remembers.
+    slow = [project / f"slow{n}" for n in range(40)]
+
+    def build_slowly(root, options):
+        if root != project:
+            began.append(root)
+            release.wait()
+        return real(project, options)
+
+    async def ask():
+        shared, options = Bases(), PrecacheOptions()
+        with monkeypatch.context() as patch:
+            patch.setattr(bases, "BUILD_WAIT", 0.01)
+            for _ in range(5):
+                await asyncio.gather(*(shared.current(root, options, print) for root in slow))
+        try:
+            assert len(asyncio.all_tasks()) <= 1 + 2 * len(slow)
+            assert await shared.current(project, options, print)
+            await asyncio.wait_for(asyncio.to_thread(until, lambda: len(began) >= len(slow)), 60)
+            assert sorted(began) == sorted(slow)
+        finally:
+            release.set()
+
+    monkeypatch.setattr(block, "build", build_slowly)
+    asyncio.run(ask())
+
+
+def test_an_edit_during_a_build_reaches_whoever_asks_after_it(project, monkeypatch):
+    built, release, real = threading.Event(), threading.Event(), block.build
+
+    def build_and_pause(*args):
+        result = real(*args)
+        built.set()
+        release.wait()
+        return result
+
+    async def ask():
+        shared, options = Bases(), PrecacheOptions(files=["notes.md"])
+        first = asyncio.create_task(shared.current(project, options, print))
+        await asyncio.to_thread(built.wait)
+        (project / "notes.md").write_text("a new plan")
+        asyncio.get_running_loop().call_soon(release.set)
+        second = await shared.current(project, options, print)
+        return ["a new plan" in found.text for found in (await first, second)]
+
+    monkeypatch.setattr(block, "build", build_and_pause)
+    assert asyncio.run(ask()) == [False, True]

@@ -73,10 +73,11 @@ def setup(project: bool, host: str | None) -> None:
 
 
 def _save(path: Path, text: str) -> None:
-    target = path.resolve()  # dotfiles are often links, which must stay links
+    target = path.resolve()  # A config is often a link to a dotfile, and must stay one.
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        target.open("ab").close()  # fails if it is read-only, which a rename would not
+        # The rename below would replace a read-only file, so first see that it may be written.
+        target.open("ab").close()
         write_atomically(target, text.encode(), target.stat().st_mode)
     except OSError as error:
         raise PermitsError(f"cannot write {path}: {error.strerror}") from None

@@ -1,9 +1,10 @@
-"""Keeps each project's block current. One asker builds, off the event loop; the rest share it."""
+"""Keeps each project's block current, without holding up the event loop or another project."""
 
 import asyncio
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from concurrent.futures import Future
 from pathlib import Path
+from threading import Thread
 from typing import TYPE_CHECKING
 
 from .._config.options import PrecacheOptions
@@ -15,30 +16,17 @@ BUILD_WAIT = 5.0
 _PROJECTS_KEPT = 32
 
 
-@dataclass
-class _Base:
-    block: "Block | None" = None
-    checked_from: int = 0
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-
-
 class Bases:
     def __init__(self) -> None:
         self._bases: dict[tuple[Path, str], _Base] = {}
-        self._askers = 0
 
     async def current(
         self, root: Path, options: PrecacheOptions, warn: Callable[[str], None]
     ) -> "Block | None":
         """None, with a warning, if the build fails or is slow: no turn waits on it for long."""
-        key = root, options.model_dump_json()
-        base = self._bases[key] = self._bases.pop(key, _Base())
-        if len(self._bases) > _PROJECTS_KEPT:
-            del self._bases[next(iter(self._bases))]
-        self._askers += 1
-        refresh = asyncio.create_task(self._refresh(base, self._askers, root, options))
+        refresh = self._base(root, options).refresh()
         try:
-            # Shielded, so that a slow build still serves the next session.
+            # Shielded, since others share it, and a slow build still serves the next session.
             block = await asyncio.wait_for(asyncio.shield(refresh), BUILD_WAIT)
         except Exception as error:
             cause = str(error) or f"it took over {BUILD_WAIT:.0f} s"
@@ -48,19 +36,52 @@ class Bases:
             warn(warning)
         return block
 
-    async def _refresh(
-        self, base: _Base, asker: int, root: Path, options: PrecacheOptions
-    ) -> "Block":
-        async with base.lock:
-            # Only a check that began after the question can have seen every edit before it.
-            if base.block is None or base.checked_from < asker:
-                began = self._askers
-                base.block = await asyncio.to_thread(_up_to_date, base.block, root, options)
-                base.checked_from = began
-            return base.block
+    def _base(self, root: Path, options: PrecacheOptions) -> "_Base":
+        key = root, options.model_dump_json()
+        base = self._bases.pop(key, None) or _Base(root, options)
+        # One that is busy is never forgotten, or its next asker would start a second thread.
+        idle = [old for old, each in self._bases.items() if not each.busy]
+        for old in idle[:-_PROJECTS_KEPT]:
+            del self._bases[old]
+        self._bases[key] = base
+        return base
 
 
-def _up_to_date(block: "Block | None", root: Path, options: PrecacheOptions) -> "Block":
-    from .block import build  # keeps pathspec out of the sidecar's start
+class _Base:
+    """One project's block. However many ask, one refresh runs and at most one more waits."""
 
-    return block if block and not block.sources.changed() else build(root, options)
+    def __init__(self, root: Path, options: PrecacheOptions) -> None:
+        self._root, self._options = root, options
+        self._block: Block | None = None
+        self._running = asyncio.Lock()
+        self._waiting: asyncio.Task[Block] | None = None
+
+    @property
+    def busy(self) -> bool:
+        return self._running.locked() or self._waiting is not None
+
+    def refresh(self) -> "asyncio.Task[Block]":
+        """One that has not begun. The one that runs may have missed the asker's latest edit."""
+        self._waiting = self._waiting or asyncio.create_task(self._refresh())
+        return self._waiting
+
+    async def _refresh(self) -> "Block":
+        async with self._running:
+            self._waiting = None
+            result: Future[Block] = Future()
+            result.set_running_or_notify_cancel()  # A thread cannot be cancelled.
+            # Not asyncio's pool of threads, which a few slow projects would fill.
+            Thread(target=self._check_or_build, args=[result], daemon=True).start()
+            self._block = await asyncio.wrap_future(result)
+            return self._block
+
+    def _check_or_build(self, result: "Future[Block]") -> None:
+        try:
+            from .block import build  # A sidecar without precache starts sooner for not loading it.
+
+            block = self._block
+            if block is None or block.stamps.changed():
+                block = build(self._root, self._options)
+            result.set_result(block)
+        except Exception as error:
+            result.set_exception(error)

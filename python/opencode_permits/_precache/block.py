@@ -9,6 +9,7 @@ from .._errors import PermitsError
 from .._text import printable
 from .snapshot import Snapshot
 from .sources import Sources
+from .stamps import Stamps
 from .tree import draw_map, quoted
 
 _HEADER = (
@@ -17,6 +18,7 @@ _HEADER = (
 )
 # Room for the header, the closing line and the notes of what was cut.
 _FRAME_BYTES = 512
+# Room in a file's heading for the tag and for a note that the file was cut.
 _MARK_BYTES = 96
 
 
@@ -26,7 +28,7 @@ class Block:
     snapshot: Snapshot
     sections: dict[str, tuple[str, str]]
     warnings: list[str]
-    sources: Sources
+    stamps: Stamps
 
     def update_since(self, old: Snapshot) -> str:
         """What a reader of the `old` block must be told. Empty if nothing changed."""
@@ -50,27 +52,26 @@ class Block:
 def build(root: Path, options: PrecacheOptions) -> Block:
     sources = Sources(root)
     room = options.max_bytes - _FRAME_BYTES
-    # The files were asked for by name, so they come first, short of a share kept for the map.
+    # The files were asked for by name, so they may take all but the map's share.
     kept_for_map = room // 8 if options.tree else 0
     sections: dict[str, tuple[str, str]] = {}
-    warnings = []
     left_out = 0
     for name in dict.fromkeys(options.files):
         try:
             text, size = sources.read(name, options.max_bytes)
-        except PermitsError as error:
-            warnings.append(f"precache leaves out {printable(name)}: {error}")
+        except (OSError, PermitsError) as error:
+            sources.leave_out(name, error)
             continue
         title = f"file {quoted(name)}"
         fits = room - kept_for_map - len(title.encode()) - _MARK_BYTES
         if fits <= 0:
             left_out += 1
-            warnings.append(f"precache leaves out {printable(name)}: maxBytes is used up")
+            sources.leave_out(name, "maxBytes is used up")
             continue
         if len(text.encode()) > fits or size > options.max_bytes:
             text = text.encode()[:fits].decode(errors="ignore")
             title += f" (maxBytes cut it to {len(text.encode())} of {size} bytes)"
-            warnings.append(f"precache cuts {printable(name)} short: maxBytes is used up")
+            sources.warnings.append(f"precache cuts {printable(name)} short: maxBytes is used up")
         sections[name] = title, text
         room -= len(title.encode()) + len(text.encode()) + 24
 
@@ -84,7 +85,9 @@ def build(root: Path, options: PrecacheOptions) -> Block:
     version = _digest(parts)
     files = {name: _digest([section]) for name, section in sections.items()}
     snapshot = Snapshot(version=version, map=map_, files=files)
-    return Block(_frame("base context", parts), snapshot, sections, warnings, sources)
+    return Block(
+        _frame("base context", parts), snapshot, sections, sources.warnings, sources.stamps
+    )
 
 
 def _frame(title: str, sections: list[tuple[str, str]]) -> str:

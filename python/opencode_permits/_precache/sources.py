@@ -1,121 +1,111 @@
-"""Reads a project for the block, and notes all that it read so that changes are cheap to find."""
+"""Reads a project for the block, and keeps back what git ignores.
+
+A folder is named by its path in the project with a slash at the end, and the root by "". In a
+listing too, the name of a folder ends in a slash. A link counts as a file.
+"""
 
 import os
-import time
+import stat
+from collections import defaultdict
+from itertools import groupby
 from pathlib import Path
 
-from pathspec import GitIgnoreSpec
-
 from .._errors import PermitsError
+from .._text import printable
+from .gitignore import Gitignore
+from .repository import Repository, is_repository
+from .stamps import Stamps
 
-Stamp = tuple[int, int, int, int] | None
-Rules = tuple[tuple[str, GitIgnoreSpec], ...]
+Rules = Repository | Gitignore
+Listings = dict[str, list[str]]
 
-# Two writes this close together can leave the same timestamp on a coarse file system.
-_TIMESTAMP_GRAIN_NS = 2_000_000_000
 _NEVER_SHOWN = frozenset({".git", ".hg", ".svn"})
 
 
 class Sources:
     def __init__(self, root: Path) -> None:
-        self._began = time.time_ns()
-        self._stamps: dict[str, Stamp] = {}
-        self._root = root.resolve(strict=True)
-        self._rules: dict[str, Rules] = {}
-        # A project may be a folder inside a repository, whose outer rules still apply.
-        above = [self._root, *self._root.parents]
-        self._top = next((folder for folder in above if (folder / ".git").exists()), self._root)
+        """Raises PermitsError if the project is in a repository that git cannot read."""
+        self.stamps = Stamps()
+        self.warnings: list[str] = []
+        self._root = root = root.resolve(strict=True)
+        self.stamps.note(root / ".gitignore")
+        in_repository = any(is_repository(path, self.stamps) for path in (root, *root.parents))
+        self._rules: dict[str, Rules] = {
+            "": Repository(root, "", self.stamps) if in_repository else Gitignore(root, None)
+        }
 
-    def changed(self) -> bool:
-        """True if building again might give other bytes. One stat for each path read."""
-        return any(_stamp(path) != stamp for path, stamp in self._stamps.items())
-
-    def list(self, folder: str) -> tuple[list[str], list[str]]:
-        """The folders and files in `folder` that git would not ignore. A link counts as a file."""
-        path = self._root / folder
-        self._note(path)
-        folders: list[str] = []
-        files: list[str] = []
-        try:
-            entries = sorted(os.scandir(path), key=lambda entry: entry.name)
-        except OSError:
-            entries = []
-        rules = self._rules_in(path)
-        for entry in entries:
-            is_folder = entry.is_dir(follow_symlinks=False)
-            if entry.name not in _NEVER_SHOWN and not _ignored(rules, entry.path, is_folder):
-                (folders if is_folder else files).append(entry.name)
-        return folders, files
+    def listings(self, folders: list[str]) -> Listings:
+        """The names in each folder that can be read. Many are taken at once, to run git less."""
+        by_rules: dict[Rules, Listings] = defaultdict(dict)
+        for folder in folders:
+            try:
+                names = self._scan(folder)
+                by_rules[self._rules_in(folder)][folder] = names
+            except (OSError, PermitsError) as error:
+                self.leave_out(folder, error)
+        kept: Listings = {}
+        for rules, listings in by_rules.items():
+            try:
+                kept |= rules.keep(listings)
+            except PermitsError as error:
+                for folder in listings:
+                    self.leave_out(folder, error)
+        return kept
 
     def read(self, name: str, most: int) -> tuple[str, int]:
-        """A file's first `most` bytes as text, and its size. Raises PermitsError with why not."""
-        self._note(self._root / name)
+        """A file's first `most` bytes as text, and its size. Raises PermitsError or OSError."""
+        self.stamps.note(self._root / name)
         path = Path(os.path.realpath(self._root / name))
         if not path.is_relative_to(self._root):
             raise PermitsError("it is outside the project")
-        for step in (path, *path.parents):
-            if step == self._root:
-                break
-            rules = self._rules_in(step.parent)
-            if step.name in _NEVER_SHOWN or _ignored(rules, str(step), step != path):
-                raise PermitsError("git ignores it")
-        if not path.is_file():
-            raise PermitsError("it is not a file" if path.exists() else "it does not exist")
         try:
-            with path.open("rb") as file:
-                data, size = file.read(most), os.fstat(file.fileno()).st_size
-        except OSError as error:
-            raise PermitsError(str(error.strerror)) from None
+            found = path.stat()
+        except (FileNotFoundError, NotADirectoryError):
+            raise PermitsError("it does not exist") from None
+        if not stat.S_ISREG(found.st_mode):
+            raise PermitsError("it is not a file")
+        if self._is_ignored(path.relative_to(self._root).parts):
+            raise PermitsError("git ignores it")
+        with path.open("rb") as file:
+            data = file.read(most)
         if b"\0" in data:
             raise PermitsError("it is binary, or text that is not UTF-8")
-        return data.decode("utf-8-sig", "replace").replace("\r\n", "\n"), size
+        return data.decode("utf-8-sig", "replace").replace("\r\n", "\n"), found.st_size
 
-    def _rules_in(self, folder: Path) -> Rules:
-        """Innermost first, since the nearest rule decides."""
-        if str(folder) not in self._rules:
-            if folder == self._top:
-                outer = self._rules_of(folder, folder / ".git" / "info" / "exclude")
-            else:
-                outer = self._rules_in(folder.parent)
-            self._rules[str(folder)] = self._rules_of(folder, folder / ".gitignore") + outer
-        return self._rules[str(folder)]
+    def leave_out(self, name: str, why: Exception | str) -> None:
+        cause = why.strerror if isinstance(why, OSError) else why
+        self.warnings.append(f"precache leaves out {printable(name or './')}: {cause}")
 
-    def _rules_of(self, folder: Path, file: Path) -> Rules:
-        # Where the folder is noted, a new .gitignore in it shows in the folder's stamp.
-        if file.is_file() or str(file.parent) not in self._stamps:
-            self._note(file)
-        if not file.is_file():
-            return ()
-        lines = file.read_text("utf-8-sig", "replace").splitlines()
-        return ((os.path.join(folder, ""), GitIgnoreSpec.from_lines(filter(_is_rule, lines))),)  # noqa: PTH118
+    def _scan(self, folder: str) -> list[str]:
+        self.stamps.note(self._root / folder)
+        with os.scandir(self._root / folder) as entries:
+            return [
+                entry.name + "/" * entry.is_dir(follow_symlinks=False)
+                for entry in entries
+                if entry.name not in _NEVER_SHOWN
+            ]
 
-    def _note(self, path: Path) -> None:
-        """Before reading, so that a change during the read is found next time."""
-        stamp = _stamp(str(path))
-        too_fresh = stamp and abs(self._began - stamp[0]) < _TIMESTAMP_GRAIN_NS
-        self._stamps[str(path)] = (0, 0, 0, 0) if too_fresh else stamp
-
-
-def _stamp(path: str) -> Stamp:
-    try:
-        found = os.stat(path)  # noqa: PTH116 (pathlib would double the cost of a check)
-    except OSError:
-        return None
-    return found.st_mtime_ns, found.st_ctime_ns, found.st_size, found.st_ino
-
-
-def _is_rule(line: str) -> bool:
-    """git passes over a malformed line, where pathspec would give up on the file."""
-    try:
-        GitIgnoreSpec.from_lines([line])
-    except ValueError:
+    def _is_ignored(self, parts: tuple[str, ...]) -> bool:
+        """A file is ignored with any folder above it, and each may be in another repository."""
+        if not _NEVER_SHOWN.isdisjoint(parts):
+            return True
+        names = [f"{part}/" for part in parts[:-1]] + [parts[-1]]
+        steps = {"".join(names[:depth]): [name] for depth, name in enumerate(names)}
+        for rules, folders in groupby(steps, self._rules_in):
+            asked = {folder: steps[folder] for folder in folders}
+            if rules.keep(asked) != asked:
+                return True
         return False
-    return True
 
-
-def _ignored(rules: Rules, path: str, is_folder: bool) -> bool:
-    for base, spec in rules:
-        verdict = spec.check_file(path.removeprefix(base) + "/" * is_folder).include
-        if verdict is not None:
-            return verdict
-    return False
+    def _rules_in(self, folder: str) -> Rules:
+        if folder not in self._rules:
+            path = self._root / folder
+            outer = self._rules_in(folder.removesuffix(f"{path.name}/"))
+            self.stamps.note(path / ".gitignore")
+            if is_repository(path, self.stamps):
+                self._rules[folder] = Repository(path, folder, self.stamps)
+            elif isinstance(outer, Gitignore):
+                self._rules[folder] = Gitignore(path, outer)
+            else:
+                self._rules[folder] = outer
+        return self._rules[folder]

@@ -1,13 +1,15 @@
 """A map of the project: one line for each folder, the shallowest first."""
 
+import heapq
 import json
 import re
 from collections import deque
+from itertools import islice
 
 from .sources import Sources
 
 _NAMES_PER_LINE = 40
-# Each folder shown is one stat before every subagent starts.
+# Each folder that is shown must be checked for changes before every subagent starts.
 _MAX_FOLDERS = 200
 
 
@@ -16,22 +18,31 @@ def draw_map(sources: Sources, budget: int) -> tuple[str, int]:
     lines: list[str] = []
     pending = deque([""])
     while pending and len(lines) < _MAX_FOLDERS:
-        folder = pending[0]
-        folders, files = sources.list(folder)
-        names = [f"{name}/" for name in folders] + files
-        shown = [quoted(name) for name in names[:_NAMES_PER_LINE]]
-        if len(names) > len(shown):
-            shown.append(f"(+{len(names) - len(shown)} more)")
-        line = " ".join([f"{quoted(folder or './')}:", *shown])
-        budget -= len(line.encode()) + 1
-        if budget < 0:
-            break
-        lines.append(line)
-        pending.popleft()
-        pending.extend(f"{folder}{name}/" for name in folders[:_NAMES_PER_LINE])
+        batch = list(islice(pending, _MAX_FOLDERS - len(lines)))
+        listings = sources.listings(batch)
+        for folder in batch:
+            if folder in listings:
+                # Sorting a huge folder whole would hold the GIL, and so stall the event loop.
+                shown = heapq.nsmallest(_NAMES_PER_LINE, listings[folder], key=_folders_first)
+                line = _line(folder, shown, len(listings[folder]) - len(shown))
+                budget -= len(line.encode()) + 1
+                if budget < 0:
+                    return "\n".join(lines), len(pending)
+                lines.append(line)
+                pending.extend(folder + name for name in shown if name.endswith("/"))
+            pending.popleft()
     return "\n".join(lines), len(pending)
 
 
+def _folders_first(name: str) -> tuple[bool, str]:
+    return not name.endswith("/"), name.rstrip("/")
+
+
+def _line(folder: str, names: list[str], more: int) -> str:
+    line = " ".join([f"{quoted(folder or './')}:", *map(quoted, names)])
+    return f"{line} (+{more} more)" if more else line
+
+
 def quoted(name: str) -> str:
-    """A name can hold a space or a line break, which would read as the map's own."""
+    """Quotes a name that has a space or a line break, since the map uses those as separators."""
     return name if re.fullmatch(r"[\w./@+\[\]-]+", name) else json.dumps(name)
