@@ -2,15 +2,17 @@
 // answered for too long. It knows nothing of work: that is its owner's, the link's.
 
 import manifest from "../package.json" with { type: "json" };
-import { home, Launcher, readEndpoint } from "./launcher.ts";
+import { home, Launcher, PATIENCE_MS, readEndpoint } from "./launcher.ts";
 import { type Notification, Rpc } from "./rpc.ts";
 import type { Wire } from "./wire.ts";
 
 const PROTOCOL: Wire["protocol"] = 1;
-// The variable is for tests. python/opencode_permits/_timing.py reads it too.
-const PATIENCE_MS = Number(process.env._OPENCODE_PERMITS_PATIENCE_MS) || 10_000;
 const HANDSHAKE_MS = 3000;
-const REDIAL_MS = 50;
+const NOTICE_AFTER_MS = 2000;
+const SHORTEST_PAUSE_MS = 50;
+// Long enough that hundreds of clients leave a start its core, and well within the time that a
+// new sidecar gives them to come back.
+const LONGEST_PAUSE_MS = 500;
 // An outage is remembered for this long after the last work has ended. Otherwise each step of a
 // turn would wait for the whole of PATIENCE_MS again.
 const LINGER_MS = 60_000;
@@ -22,8 +24,11 @@ export interface Owner {
   /** Prepare a new connection. It counts as up once this resolves. */
   attach(rpc: Rpc): Promise<void>;
   up(rpc: Rpc): void;
+  down(): void;
   heartbeat(rpc: Rpc): Promise<unknown>;
   hear(notification: Notification): void;
+  /** Called again and again for as long as a slow start lasts. */
+  starting(): void;
   /** Called again and again for as long as the outage lasts. */
   unavailable(why: string): void;
 }
@@ -32,11 +37,14 @@ export class Connection {
   rpc: Rpc | undefined;
   /** When the latest heartbeat that was answered had been sent, by `performance.now()`. */
   confirmedAt = 0;
+  /** Undefined for 0.1.0, which refuses any field that it does not know. */
+  sidecarVersion: string | undefined;
   readonly #owner: Owner;
   #dialling = false;
   #beating = false;
   #mayReplace = true;
   #cause = "it did not start";
+  #lastToken: string | undefined;
   #timer: ReturnType<typeof setTimeout> | undefined;
   #neededAt = 0;
   // This grows by one period at each tick and is not read from a clock, so that time in which
@@ -52,7 +60,7 @@ export class Connection {
     this.#neededAt = performance.now();
     this.#schedule();
     if (!this.rpc && !this.#dialling) void this.#dial();
-    this.#reportOutage();
+    this.#report();
   }
 
   /** Call when `heartbeatMs` has changed. */
@@ -74,21 +82,32 @@ export class Connection {
 
   async #dial(): Promise<void> {
     this.#dialling = true;
+    let pause = SHORTEST_PAUSE_MS / 2;
     while (!this.rpc && this.#wanted()) {
+      // In this order, a start that is seen to be over has already given its address.
+      this.#launcher.look();
       try {
         await this.#connect();
       } catch (error) {
         const missing = (error as NodeJS.ErrnoException).code === "ENOENT";
         this.#cause = missing ? "it did not start" : (error as Error).message;
         this.#launcher.launch();
-        await new Promise((wake) => setTimeout(wake, REDIAL_MS).unref());
+        this.#report();
+        pause = this.#launcher.isStarter
+          ? SHORTEST_PAUSE_MS
+          : Math.min(2 * pause, LONGEST_PAUSE_MS);
+        await new Promise((wake) => setTimeout(wake, pause).unref());
       }
     }
     this.#dialling = false;
+    this.#launcher.forget();
   }
 
   async #connect(): Promise<void> {
     const { url, token } = readEndpoint();
+    // A new sidecar has its own time to answer.
+    if (token !== this.#lastToken) this.#silentMs = 0;
+    this.#lastToken = token;
     const rpc = new Rpc(url, token, (notification) => this.#owner.hear(notification));
     const timeout = setTimeout(() => rpc.close(`${url} does not answer`), HANDSHAKE_MS);
     try {
@@ -97,7 +116,7 @@ export class Connection {
       // An older sidecar is asked to exit only once. The command that this shim starts may be
       // just as old, and the two would then replace sidecars for ever.
       this.#mayReplace = false;
-      await rpc.call("_host.hello", hello);
+      this.sidecarVersion = (await rpc.call("_host.hello", hello)).version ?? undefined;
       await this.#owner.attach(rpc);
     } catch (error) {
       rpc.close("not usable");
@@ -108,10 +127,10 @@ export class Connection {
     this.rpc = rpc;
     this.#silentMs = 0;
     this.#cause = "it does not answer";
-    this.#launcher.complaint = undefined;
     this.#owner.up(rpc);
     void rpc.closed.then(() => {
       this.rpc = undefined;
+      this.#owner.down();
       if (this.#wanted()) this.demand();
     });
   }
@@ -130,7 +149,7 @@ export class Connection {
     this.#silentMs += period;
     // The connection to a silent sidecar stays open: on waking, it would end its leases otherwise.
     if (this.rpc && !this.#beating) void this.#beat(this.rpc);
-    this.#reportOutage();
+    this.#report();
     this.#schedule();
     if (!this.#owner.needed()) (this.#timer as NodeJS.Timeout | undefined)?.unref();
   }
@@ -149,11 +168,16 @@ export class Connection {
     }
   }
 
-  #reportOutage(): void {
+  #report(): void {
+    const { starting, complaint } = this.#launcher;
+    if (starting && !this.rpc) {
+      if (this.#silentMs >= NOTICE_AFTER_MS && !complaint) this.#owner.starting();
+      return;
+    }
     if (this.#silentMs < PATIENCE_MS) return;
     const stuck = `${this.#cause}. Run \`opencode-permits stop\`; its log is in ${home()}`;
     this.#owner.unavailable(
-      `no sidecar for ${PATIENCE_MS / 1000} s: ${this.#launcher.complaint ?? stuck}`,
+      `no sidecar for ${PATIENCE_MS / 1000} s: ${(!this.rpc && complaint) || stuck}`,
     );
   }
 }

@@ -5,7 +5,11 @@ import { existsSync, readFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
+import { type Start, Starts } from "./starts.ts";
 
+// The variable is for tests. python/opencode_permits/_timing.py reads it too.
+export const PATIENCE_MS = Number(process.env._OPENCODE_PERMITS_PATIENCE_MS) || 10_000;
+// A start that followed a failed one at once would only fail in the same way.
 const RETRY_AFTER_MS = 1000;
 
 export function home(): string {
@@ -20,10 +24,16 @@ export function readEndpoint(): { url: string; token: string } {
 
 export class Launcher {
   static readonly #byCommand = new Map<string, Launcher>();
-  /** Why the last sidecar that was started here failed, if it did. */
+  /** Whether a start was under way and making progress, at the last look. */
+  starting = false;
+  /** Why the last start failed, if it did. */
   complaint: string | undefined;
+  /** Whether a sidecar that was started here still runs. */
+  isStarter = false;
   readonly #command: string[];
-  #alive = false;
+  #start: Start | undefined;
+  #movedAt = 0;
+  #mayLaunch = false;
   #notBefore = 0;
 
   /** Projects share a launcher, so that a host with many does not start a process for each. */
@@ -38,15 +48,46 @@ export class Launcher {
     this.#command = command;
   }
 
-  /** Any number of hosts may do this at once: sidecars take a lock, and the losers exit. */
+  /** Call once a sidecar has answered, or none is needed any more. */
+  forget(): void {
+    this.starting = false;
+    this.complaint = this.#start = undefined;
+  }
+
+  look(): void {
+    const [before, start] = [this.#start, new Starts(home()).latest()];
+    const moved = JSON.stringify(start) !== JSON.stringify(before);
+    this.#start = start;
+    if (moved) this.#movedAt = performance.now();
+    if (start.effort === undefined) {
+      // One that is over at the first look is from some earlier time, and says nothing of this one.
+      if (!before) this.#movedAt = -Infinity;
+      else if (moved) this.complaint = start.complaint ?? this.complaint;
+      this.starting = false;
+      this.#mayLaunch = !start.number || performance.now() - this.#movedAt >= RETRY_AFTER_MS;
+      return;
+    }
+    const stillMs = performance.now() - this.#movedAt;
+    // A second start can overtake one that is stuck, unless that one has the lock.
+    this.#mayLaunch = !start.locked && stillMs > PATIENCE_MS / 2;
+    // Starts that keep failing must not pass for one long start.
+    const replaced = before && before.number > 0 && before.number < start.number;
+    this.starting = stillMs < PATIENCE_MS && !replaced;
+  }
+
+  /** Starts a sidecar, if the last look found that one is due and nobody else is sooner. */
   launch(): void {
-    if (this.#alive || performance.now() < this.#notBefore) return;
+    if (!this.#start || !this.#mayLaunch || this.isStarter) return;
+    const [starts, number] = [new Starts(home()), this.#start.number + 1];
+    if (performance.now() < this.#notBefore || !starts.claim(number)) return;
     const [program = "", ...args] = this.#command;
-    const began = performance.now();
-    const ended = (complaint?: string) => {
-      this.#alive = false;
-      this.#notBefore = began + RETRY_AFTER_MS;
+    const ended = (complaint?: string, pid = 0) => {
+      this.isStarter = false;
       this.complaint = complaint;
+      if (!complaint) return;
+      starts.record(number, pid, complaint);
+      // The others go first: the fault may lie in this command or its environment.
+      this.#notBefore = performance.now() + 2 * RETRY_AFTER_MS;
     };
     const cannotStart = (error: Error) =>
       ended(
@@ -59,7 +100,8 @@ export class Launcher {
         windowsHide: true,
         stdio: ["ignore", "ignore", "pipe"],
       });
-      this.#alive = true;
+      this.isStarter = true;
+      if (child.pid) starts.record(number, child.pid);
       let said = "";
       child.stderr?.on("data", (chunk) => {
         said = (said + chunk).slice(-1000);
@@ -67,8 +109,10 @@ export class Launcher {
       child.on("error", cannotStart);
       child.on("close", (status) => {
         if (child.pid === undefined) return;
-        const last = said.trim().split("\n").at(-1);
-        ended(status ? `${program} exited with status ${status}. ${last}` : undefined);
+        const last = said.trim().split("\n").at(-1) ?? "";
+        const why =
+          last.match(/^Error: (.*)/)?.[1] ?? `${program} exited with status ${status}. ${last}`;
+        ended(status ? why : undefined, child.pid);
       });
       (child.stderr as { unref?(): void } | null)?.unref?.();
       child.unref();

@@ -16,6 +16,7 @@ const LEASE_VARIABLE = "OPENCODE_PERMITS_LEASE";
 // A command is cut to this length to keep its frame within the sidecar's bound. No system runs
 // a longer one.
 const MAX_COMMAND = 256 * 1024;
+const STARTING = "waiting for the sidecar to start";
 
 export class Link {
   readonly works = new Map<string, Work>();
@@ -24,6 +25,8 @@ export class Link {
   readonly #project: string;
   readonly #ancestors = process.env[LEASE_VARIABLE]?.split(",").filter(Boolean) ?? [];
   readonly #connection: Connection;
+  /** By `performance.now()`. A ticket would not do, since the wall clock can be set. */
+  readonly #beganAt = new WeakMap<Work, number>();
   #options: Options = {};
   #lastValid: Options | undefined;
   #plan: Plan | undefined;
@@ -32,6 +35,8 @@ export class Link {
   #awaited: PromiseWithResolvers<Rpc | undefined> | undefined;
   #released: Promise<unknown> | undefined;
   #warnedOfOutage = false;
+  #toldOfStart = false;
+  #lines: Record<string, string> = {};
 
   constructor(project: string) {
     this.#project = project;
@@ -41,8 +46,10 @@ export class Link {
       heartbeatMs: () => Math.min((this.#plan?.ttlMs ?? Infinity) / 3, 500),
       attach: (rpc) => this.#attach(rpc),
       up: (rpc) => this.#restate(rpc),
+      down: () => this.#show({}),
       heartbeat: (rpc) => this.#renew(rpc),
       hear: (notification) => this.#hear(notification),
+      starting: () => this.#showStart(),
       unavailable: (why) => this.#unavailable(why),
     });
   }
@@ -86,12 +93,14 @@ export class Link {
       changed: () => this.#tellChange(work),
       ended: () => {
         this.works.delete(work.id);
+        if (this.works.size === 0 && !this.#connection.rpc) this.#show({});
         this.#released = this.#connection.rpc?.call("lease.release", { id: work.id });
         this.#released?.catch(() => {}); // If the connection closed, that released it too.
       },
     });
     if (running) work.admit({});
     this.works.set(work.id, work);
+    this.#beganAt.set(work, performance.now());
     if (this.#connection.rpc) void this.#ask(this.#connection.rpc, work);
     this.#connection.demand();
     return work;
@@ -169,7 +178,8 @@ export class Link {
   }
 
   #restate(rpc: Rpc): void {
-    this.#warnedOfOutage = false;
+    this.#warnedOfOutage = this.#toldOfStart = false;
+    this.#show({});
     const works = [...this.works.values()];
     // Holders go first, or a waiter could be granted a permit that is in use.
     for (const state of ["running", "waiting"]) {
@@ -186,7 +196,10 @@ export class Link {
     const current = () => work.state === state;
     try {
       if (this.#verdict instanceof Refusal) throw this.#verdict;
-      const admission = await rpc.call("_host.begin", { id, ticket, held, fact: this.#told(work) });
+      const waitedMs = askedAt - (this.#beganAt.get(work) ?? askedAt);
+      const waited = this.#connection.sidecarVersion ? { waitedMs } : {};
+      const fact = this.#told(work);
+      const admission = await rpc.call("_host.begin", { id, ticket, held, fact, ...waited });
       if (work.state === "waiting" && this.#mayHaveLapsed(askedAt)) {
         const { lost } = await rpc.call("lease.renew", { ids: [id] });
         if (lost.length > 0 && current()) return this.#ask(rpc, work);
@@ -223,11 +236,25 @@ export class Link {
 
   #hear({ method, params }: Notification): void {
     if (method === "_host.notice") this.onNotice(params);
-    if (method === "_host.waiting") this.onWaiting(params.lines);
+    if (method === "_host.waiting") this.#show(params.lines);
     if (method === "_lease.revoked") this.works.get(params.id)?.end("its permit was revoked");
   }
 
+  #show(lines: Record<string, string>): void {
+    if (JSON.stringify(lines) === JSON.stringify(this.#lines)) return;
+    this.#lines = lines;
+    this.onWaiting(lines);
+  }
+
+  #showStart(): void {
+    if (!this.#toldOfStart) this.onNotice({ message: STARTING, warning: false });
+    this.#toldOfStart = true;
+    const waiters = [...this.works.values()].filter((work) => work.state === "waiting");
+    this.#show(Object.fromEntries(waiters.map(({ fact }) => [fact.lineage[0], STARTING])));
+  }
+
   #unavailable(why: string): void {
+    this.#show({});
     this.#stopAwaiting();
     const allow = this.#inForce?.sidecar?.onUnavailable === "allow";
     for (const work of this.works.values()) {

@@ -71,6 +71,13 @@ export class Rpc {
       hear(message);
       return;
     }
+    if (message.id === null) {
+      // The sidecar could not read a request, so it cannot say which one will get no answer.
+      for (const answer of this.#pending.values())
+        answer.reject(new Refusal(message.error?.message));
+      this.#pending.clear();
+      return;
+    }
     const answer = this.#pending.get(message.id);
     this.#pending.delete(message.id);
     if (!message.error) answer?.resolve(message.result);
@@ -80,4 +87,4 @@ export class Rpc {
 }
 
 type Incoming =
-  Notification | { id: number; result?: unknown; error?: { code: number; message: string } };
+  Notification | { id: number | null; result?: unknown; error?: { code: number; message: string } };

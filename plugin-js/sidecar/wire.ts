@@ -18,7 +18,7 @@ export interface Wire {
     "_host.align": Alignment;
     "lease.release": Released;
     "lease.renew": Renewed;
-    "_host.hello": Nothing;
+    "_host.hello": Welcome;
     "_host.attach": Plan;
     "_host.begin": Admission;
     "_host.update": Nothing;
@@ -127,6 +127,10 @@ export interface Begin {
   ticket: number;
   held: boolean;
   fact: Call | Subagent | Request;
+  /**
+   * How long ago the work began, by a monotonic clock. Its timeout runs from then.
+   */
+  waitedMs?: number | null;
 }
 /**
  * A tool call.
@@ -276,7 +280,12 @@ export interface Renewed {
    */
   lost: (string | number)[];
 }
-export interface Nothing {}
+export interface Welcome {
+  /**
+   * The sidecar's. 0.1.0 gives none.
+   */
+  version?: string | null;
+}
 /**
  * What the options need the shim to report.
  */
@@ -298,6 +307,7 @@ export interface Admission {
    */
   silenceMs?: number | null;
 }
+export interface Nothing {}
 export interface Verdict {
   /**
    * The request died in a shared cache's overflow, and will run alone next time.

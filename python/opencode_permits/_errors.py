@@ -27,6 +27,17 @@ class SidecarUnavailableError(PermitsError):
     """No sidecar could be reached or started."""
 
 
+class OutOfReachError(SidecarUnavailableError):
+    """A sidecar runs and is well, so that stopping it would mend nothing."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(cause, fix)
+        self.cause, self.fix = cause, fix
+
+    def __str__(self) -> str:
+        return f"{self.cause}; {self.fix}"
+
+
 class PermitTimeoutError(PermitsError, TimeoutError):
     """The wait for a permit passed its timeout."""
 

@@ -24,12 +24,25 @@ def home() -> Path:
     return Path(state, "opencode-permits")
 
 
+def make_home() -> None:
+    home().mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
 def endpoint_file() -> Path:
     return home() / "sidecar.json"
 
 
 def lock_file() -> Path:
     return home() / "sidecar.lock"
+
+
+def starts_folder() -> Path:
+    """_client/starts.py says what it holds."""
+    return home() / "starts"
+
+
+def locked_start_file() -> Path:
+    return starts_folder() / "locked"
 
 
 def log_file() -> Path:

@@ -106,9 +106,17 @@ def test_a_config_that_does_not_list_the_plugin_need_not_be_readable(sidecar):
     assert limit_named(sidecar, "--pool", "b") == 1
 
 
-def test_the_timeout_holds_when_the_sidecar_stalls(running):
-    running.process.suspend()
-    assert running.cli("run", "--limit", 1, "--timeout", 0, "true", check=False).returncode == 75
+@pytest.mark.parametrize("stalls", ["before it connects", "while it waits"])
+def test_the_timeout_holds_when_the_sidecar_stalls_and_is_no_wait_in_line(running, stalls):
+    running.connect().hold("x", "builds")
+    if stalls == "before it connects":
+        freeze(running.process)
+    timeout = 0 if stalls == "before it connects" else 3
+    wrapper = running.spawn("run", "--pool", "builds", "--timeout", timeout, "true")
+    if timeout:
+        wrapper.stderr.readline()
+        freeze(running.process)
+    assert (wrapper.wait(20), "does not answer" in wrapper.stderr.read()) == (125, True)
 
 
 def test_a_lease_that_is_revoked_before_its_grant_is_read_starts_nothing(running, probe):

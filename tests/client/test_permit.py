@@ -98,10 +98,48 @@ def test_a_timeout_names_the_holder():
         assert permit.env({})["OPENCODE_PERMITS_LEASE"]
 
 
-def test_bad_arguments_are_errors_and_not_waits():
-    for bad in ({"limit": -1}, {"weight": 0}, {"ttl": 0}, {"timeout": float("nan")}):
-        with pytest.raises(permits.PermitsError, match=next(iter(bad))):
-            permits.pool("p", **bad).__enter__()
+@pytest.mark.timeout(30)
+@pytest.mark.parametrize("argument", ["name", "limit", "weight", "timeout", "ttl", "label"])
+def test_bad_arguments_are_errors_and_not_waits(argument):
+    values = [float("inf"), float("nan"), -1, 10**400, b"1", object()]
+    values += {"limit": [1.5, True, "1"], "weight": [0], "ttl": [0, None]}.get(argument, [])
+    for value in values:
+        with pytest.raises(permits.PermitsError, match=argument):
+            permits.pool(**{"name": "p", argument: value}).__enter__()
+
+
+@pytest.mark.timeout(30)
+def test_a_request_that_is_too_long_is_an_error_and_not_a_wait(running, monkeypatch):
+    monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", " " * (5 << 20))
+    with pytest.raises(permits.PermitsError, match="too long"):
+        permits.pool("p").__enter__()
+
+
+def forking(code):
+    argv = [sys.executable, "-uc", f"import os, sys, opencode_permits as permits\n{code}"]
+    return subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def test_a_killed_client_is_freed_though_its_forked_child_lives(running):
+    with forking("""with permits.pool("p", ttl=600):
+    if os.fork() == 0: print(os.getpid())
+    sys.stdin.read()""") as parent:
+        child = psutil.Process(int(parent.stdout.readline()))
+        parent.kill()
+        running.await_counts(0, 0, timeout=10)
+        assert child.is_running()
+
+
+def test_a_forked_child_has_its_own_permits_and_leaves_its_parents_alone(running):
+    with forking("""with permits.pool("p"), permits.system_prompt("Be brief.", {}) as env:
+    if os.fork() == 0:
+        with permits.pool("q"): sys.exit()
+    print(os.wait()[1], env["OPENCODE_CONFIG_CONTENT"])
+    sys.stdin.read()""") as parent:
+        status, config = parent.stdout.readline().split(" ", 1)
+        assert (status, Path(json.loads(config)["instructions"][0]).exists()) == ("0", True)
+        assert [pool["name"] for pool in running.await_counts(1, 0)["pools"]] == ["p"]
+    running.await_empty()
 
 
 def test_a_grant_that_ran_out_unread_starts_nothing(running, probe):

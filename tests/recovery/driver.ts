@@ -3,14 +3,17 @@
 import { createInterface } from "node:readline";
 import { Link } from "../../plugin-js/sidecar/link.ts";
 
-const { ttl, clockStep, command, onUnavailable } = JSON.parse(process.argv[2]);
+const { ttl, clockStep, command, onUnavailable, options } = JSON.parse(process.argv[2]);
 
 const { now } = Date;
 let readings = 0;
 Date.now = () => now() + clockStep * 1000 * readings++;
 
 const link = new Link("project");
+link.onNotice = ({ message }) => console.log("(notice)", message);
+link.onWaiting = (lines) => console.log("(lines)", JSON.stringify(lines));
 link.configure({
+  ...options,
   pools: { p: { concurrency: 1, tools: ["*"] } },
   lease: { ttlMs: ttl * 1000 },
   sidecar: { command, onUnavailable },

@@ -24,8 +24,11 @@ class Driver:
     seconds each time that it is read.
     """
 
-    def __init__(self, language, sidecar, ttl=0.6, clock_step=0, env=(), on_unavailable=None):
+    def __init__(
+        self, language, sidecar, ttl=0.6, clock_step=0, env=(), on_unavailable=None, options=()
+    ):
         settings = {"ttl": ttl, "clockStep": clock_step, "command": str(sidecar.command)}
+        settings["options"] = dict(options)
         if on_unavailable:
             settings["onUnavailable"] = on_unavailable
         if language == "ts":
@@ -41,6 +44,8 @@ class Driver:
             bufsize=1,
         )
         self.outcomes = {}
+        # What the shim's link has shown: every toast, and the latest status lines.
+        self.notices, self.lines = [], {}
         threading.Thread(target=self._listen, daemon=True).start()
 
     def begin(self, name):
@@ -72,4 +77,9 @@ class Driver:
     def _listen(self):
         for line in self.process.stdout:
             name, _, outcome = line.strip().partition(" ")
-            self.outcomes[name] = outcome
+            if name == "(notice)":
+                self.notices.append(outcome)
+            elif name == "(lines)":
+                self.lines = json.loads(outcome)
+            else:
+                self.outcomes[name] = outcome

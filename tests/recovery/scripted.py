@@ -30,6 +30,7 @@ class Ask:
     id: str
     held: bool
     ticket: float
+    waited_ms: float | None
     socket: ServerConnection = field(repr=False)
     call: object = field(repr=False)
 
@@ -114,9 +115,12 @@ class ScriptedSidecar:
             case "_host.begin" | "_process.acquire":
                 name = params.get("label") or params["fact"]["tool"]
                 self.known.add(params["id"])
-                ask = Ask(name, params["id"], params["held"], params["ticket"], socket, call)
+                told = params["id"], params["held"], params["ticket"], params.get("waitedMs")
+                ask = Ask(name, *told, socket, call)
                 self.asks.append(ask)
                 return None
+            case "_host.hello":
+                return {"version": params["version"]}
             case "_host.attach":
                 return PLAN | params["options"]["lease"]
             case "lease.renew" if not self.renews:

@@ -6,26 +6,12 @@ import pytest
 
 from tests.harness.sidecar import patience, time_to_restate
 from tests.harness.wait import until
-from tests.recovery.links import Driver
-from tests.recovery.scripted import ScriptedSidecar
+from tests.recovery.scripted import ScriptedSidecar, send
 
 WITHDRAWN, TIMED_OUT, REVOKED, STOPPING = -32001, -32002, -32005, -32006
 HOUR = 3600
 
 only_the_shim = pytest.mark.parametrize("start", ["ts"], indirect=True)
-
-
-@pytest.fixture(params=["ts", "python"])
-def start(request, sidecar):
-    drivers = []
-
-    def start(**settings):
-        drivers.append(Driver(request.param, sidecar, **settings))
-        return drivers[-1]
-
-    yield start
-    for driver in drivers:
-        driver.close()
 
 
 @pytest.fixture
@@ -109,6 +95,38 @@ def test_4_a_killed_sidecar_is_replaced_and_no_work_fails(start, sidecar):
         link.end(ending)
         link.outcome(next_up)
     assert link.started == ["a", "b", "c"]
+
+
+@only_the_shim
+def test_4_status_lines_go_with_the_connection(start, scripted, waiter):
+    link = start()
+    send(waiter(link).socket, method="_host.waiting", params={"lines": {"waiter": "waits for p"}})
+    until(lambda: link.lines)
+    scripted.accepts = False
+    scripted.drop()
+    assert until(lambda: link.lines == {}, 5)
+
+
+@only_the_shim
+def test_5_a_clock_that_goes_back_uses_up_no_timeout(start, running):
+    running.connect().hold("holder", ttlMs=600_000)
+    link = start(clock_step=-HOUR, options={"queue": {"timeoutMs": 600_000}})
+    link.begin("waiter")
+    running.await_counts(waiting=1, timeout=20)
+    # This one's timeout passes after the shortest that the waiter could have been given.
+    other = running.connect()
+    assert "error" in other.answer(other.ask("other", timeoutMs=200))
+    assert (len(running.listing()["waiting"]), link.outcomes) == (1, {})
+
+
+@only_the_shim
+def test_5_restated_work_says_how_long_it_has_waited(start, scripted, waiter):
+    link = start(clock_step=-HOUR)
+    first = waiter(link)
+    with link.frozen(0.3):
+        scripted.known.clear()
+    scripted.drop()
+    assert 300 <= scripted.next_ask().waited_ms - first.waited_ms < 60_000
 
 
 def test_5_holders_are_restated_before_waiters_with_their_tickets(start, scripted, holder, waiter):
@@ -223,6 +241,12 @@ def test_9_a_revoked_holder_is_not_restated(start, scripted, holder, waiter, tol
     scripted.drop()
     assert restates(scripted.next_ask(), kept, held=False)
     assert scripted.further_asks() == []
+
+
+def test_9_a_request_that_the_sidecar_cannot_read_fails_the_waiter(start, scripted, waiter):
+    link = start()
+    send(waiter(link).socket, id=None, error={"code": -32700, "message": "Parse error"})
+    assert "Parse error" in link.outcome("waiter")
 
 
 def test_10_with_no_sidecar_waiters_fail_and_holders_return_later(start, scripted, holder, waiter):

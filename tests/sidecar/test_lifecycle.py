@@ -1,6 +1,9 @@
 import json
+import os
+import socket
 import subprocess
 import sys
+from contextlib import suppress
 
 from opencode_permits._sidecar import logs
 from tests.harness.wait import until
@@ -20,6 +23,28 @@ def test_it_exits_when_unused_but_not_under_a_lease(sidecar):
     client.close()
     assert process.wait(20) == 0
     assert (sidecar.endpoint, sidecar.log()[-1]["why"]) == (None, "unused")
+
+
+def test_a_source_that_never_answers_does_not_hold_up_the_exit(sidecar):
+    process, config = sidecar.start(), sidecar.folder / "opencode.json"
+    os.mkfifo(config)
+    query = {"files": [str(config)], "content": None, "folder": str(sidecar.folder), "memory": 1}
+    sidecar.connect().send("_process.limit", pool=None, **query)
+
+    def open_once_it_is_read():
+        with suppress(OSError):
+            return os.open(config, os.O_WRONLY | os.O_NONBLOCK)
+
+    with os.fdopen(until(open_once_it_is_read, 20), "w"):
+        sidecar.cli("stop")
+        assert process.wait(20) == 0
+
+
+def test_a_connection_that_never_speaks_does_not_hold_up_the_exit(sidecar):
+    process = sidecar.start()
+    with socket.create_connection(("127.0.0.1", sidecar.endpoint["url"].rpartition(":")[2])):
+        sidecar.cli("stop")
+        assert process.wait(20) == 0
 
 
 def test_it_mends_its_endpoint_file(running):

@@ -12,7 +12,7 @@ import click
 from .._errors import PermitsError
 from .._text import printable
 from .._version import VERSION
-from . import doctor, install, precache, run, sidecar, steer
+from . import doctor, install, precache, run, sidecar, steer, stop
 
 
 class _Commands(click.Group):
@@ -47,7 +47,7 @@ for _command in (
     install.completion,
     doctor.doctor,
     sidecar.serve,
-    sidecar.stop,
+    stop.stop,
     sidecar.rpc,
     steer.status,
     steer.top,

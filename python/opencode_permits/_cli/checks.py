@@ -10,7 +10,7 @@ from .._config.document import Document, with_options
 from .._config.options import Options, TurnOptions
 from .._config.paths import plugin_folder
 from .._config.validate import cautions
-from .._errors import PermitsError
+from .._errors import OutOfReachError, PermitsError
 from .._home import home
 from .._limits.turns import turn_limit
 from .._policy.requests import needs_discovery
@@ -18,6 +18,7 @@ from .._sources.model_servers import discover
 from .._version import VERSION
 from .install import documents_here
 from .opencode import OLDEST, Version, dotted, version_of
+from .output import tell
 
 _LM_STUDIO_URL = "http://127.0.0.1:1234/v1"
 
@@ -118,7 +119,10 @@ def _base_url(provider: str, documents: list[Document]) -> str | None:
 
 def _sidecar() -> Iterator[Finding]:
     try:
-        stats = call("lease.stats")
+        stats = call("lease.stats", tell=tell)
+    except OutOfReachError as error:
+        yield Finding("fault", "sidecar", error.cause, error.fix)
+        return
     except PermitsError as error:
         fix = "run `opencode-permits stop`, then `opencode-permits serve` to watch it start"
         yield Finding("fault", "sidecar", str(error), fix)

@@ -15,3 +15,8 @@ def print_json(value: object) -> None:
 
 def say(text: str, *, err: bool = False) -> None:
     click.echo("\n".join(map(printable, text.split("\n"))), err=err)
+
+
+def tell(line: str) -> None:
+    """A remark beside the command's own output, such as what it waits for."""
+    say(f"opencode-permits: {line}", err=True)

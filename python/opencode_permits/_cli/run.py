@@ -11,7 +11,7 @@ import click
 from .._errors import PermitsError, PermitTimeoutError
 from .child import exit_like, run_child
 from .opencode import version_of
-from .output import say
+from .output import tell
 
 TIMED_OUT = 75  # EX_TEMPFAIL: try again later
 FAILED = 125
@@ -88,7 +88,8 @@ def _run(
     command: tuple[str, ...],
 ) -> int:
     from .. import _client as client
-    from .._client.limits import configured_limit
+    from .._client.connection import call
+    from .._client.limits import limit_query
 
     # Only the first words: the rest is often the user's prompt.
     label = shlex.join([Path(command[0]).name, *command[1:2]])
@@ -96,13 +97,13 @@ def _run(
         permit = client.turn(limit=limit, timeout=timeout, label=label)
     else:
         permit = client.pool(pool, limit=limit, timeout=timeout, label=label)
-    permit._enter(lambda place: say(f"opencode-permits: waiting, {place}", err=True))
+    permit._enter(tell)
     try:
         # After the wait, since asking opencode for its version takes memory too.
         if (prompt or pool) and (fix := _needs_own_server(command)):
             if prompt:
                 raise PermitsError(f"opencode's server would ignore the system prompt; {fix}")
-            if configured_limit(pool)[0]:
+            if call("_process.limit", limit_query(pool))["limit"]:
                 raise PermitsError(f"the agent would wait for ever behind this permit; {fix}")
         with client.system_prompt(prompt, permit.env()) as env:
             return run_child(program, command, env, permit._started)
@@ -129,5 +130,5 @@ def _read(file: Path) -> str:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    say(f"opencode-permits: {message}", err=True)
+    tell(message)
     raise SystemExit(status)

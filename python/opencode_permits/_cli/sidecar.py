@@ -1,16 +1,23 @@
-"""Commands that start, stop and call the sidecar."""
+"""Commands that run and call the sidecar."""
 
 import gc
 import json
 import os
-import time
+import signal
 from contextlib import suppress
 
 import click
 
-from .._errors import PermitsError, RpcError
-from .._home import home, lock_file, read_endpoint, unusable
-from .output import print_json, say
+from .._errors import PermitsError, RpcError, SidecarUnavailableError
+from .._home import (
+    home,
+    lock_file,
+    locked_start_file,
+    make_home,
+    read_endpoint,
+    unusable,
+)
+from .output import print_json, tell
 
 
 @click.command()
@@ -24,14 +31,15 @@ def serve(background: bool, idle_seconds: float) -> None:
     gc.disable()  # imports make no garbage, and looking for some slows the start
     from filelock import FileLock, Timeout
 
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # The thread that started it blocks some.
     try:
-        home().mkdir(mode=0o700, parents=True, exist_ok=True)
-        # Before the heavy imports, so that nine of ten starters lose quickly.
+        make_home()
+        # Before the heavy imports, so that a second start loses quickly.
         with FileLock(lock_file(), mode=0o600, timeout=0.5):
-            import asyncio
-
+            _announce_start()
             from .._sidecar import logs
-            from .._sidecar.lifecycle import run_sidecar
+            from .._sidecar.lifecycle import run_and_exit
 
             gc.freeze()
             gc.enable()
@@ -39,49 +47,33 @@ def serve(background: bool, idle_seconds: float) -> None:
             os.environ["OPENCODE_PERMITS_HOME"] = str(home())
             os.chdir(home().anchor)
             logs.configure(to_stderr=not background)
-            asyncio.run(run_sidecar(idle_seconds if background else None))
+            run_and_exit(idle_seconds if background else None)
     except Timeout:
+        _raise_if_out_of_reach()
         if not background:
             raise PermitsError("a sidecar is running; `opencode-permits stop` ends it") from None
     except OSError as error:
         raise unusable(error) from None
 
 
-@click.command()
-def stop() -> None:
-    """Stop the sidecar. An opencode with work in hand starts another, and loses nothing."""
-    from .._client.connection import call_on, dial, is_running
+def _announce_start() -> None:
+    """Clients then watch this process, whoever started it."""
+    with suppress(OSError):
+        locked_start_file().parent.mkdir(exist_ok=True)
+        locked_start_file().write_text(str(os.getpid()))
 
-    if not is_running():
-        say("No sidecar is running.")
-        return
+
+def _raise_if_out_of_reach() -> None:
+    """A shim can see neither the lock nor an HTTP status, so it learns the cause from its start."""
+    from .._client.dial import dial, obstacle
+
     endpoint = read_endpoint()
-    with suppress(PermitsError), dial() as socket:
-        call_on(socket, "_sidecar.stop", wait=3)
-
-    def has_gone() -> bool:
-        deadline = time.monotonic() + 3
-        while is_running() and read_endpoint() in (endpoint, None):
-            if time.monotonic() > deadline:
-                return False
-            time.sleep(0.02)
-        return True
-
-    if not has_gone() and not (endpoint and _kill(endpoint.pid, endpoint.url) and has_gone()):
-        raise PermitsError(f"the sidecar does not stop; end the process that holds {lock_file()}")
-    say("Stopped the sidecar.")
-
-
-def _kill(pid: int, url: str) -> bool:
-    """Only a process that listens at the sidecar's address: the pid may be another's by now."""
-    import psutil
-
-    with suppress(psutil.Error):
-        process = psutil.Process(pid)
-        if any(url.endswith(f":{socket.laddr.port}") for socket in process.net_connections("tcp")):
-            process.kill()
-            return True
-    return False
+    try:
+        with dial(endpoint, wait=1):
+            pass
+    except SidecarUnavailableError as error:
+        if found := obstacle(endpoint, error):
+            raise found from None
 
 
 @click.command()
@@ -97,14 +89,15 @@ def rpc(method: str, params: str) -> None:
       opencode-permits rpc rpc.discover
       opencode-permits rpc pool.limit '{"name": "builds", "limit": 2}'
     """
-    from .._client.connection import call_on, dial_or_start
+    from .._client.connection import call_on
+    from .._client.search import Search
     from .._timing import patience
 
     try:
         parsed = json.loads(params)
     except json.JSONDecodeError as error:
         raise click.BadParameter(f"not JSON: {error}", param_hint="PARAMS") from None
-    with dial_or_start() as socket:
+    with Search().connect(tell) as socket:
         try:
             wait = None if method == "lease.acquire" else patience()
             print_json(call_on(socket, method, parsed, wait=wait))

@@ -9,32 +9,29 @@ import psutil
 
 from .._config.paths import CONTENT_VARIABLE, config_files
 from .._errors import PermitsError
-from .connection import call
 
 TURNS_VARIABLE = "OPENCODE_MAX_CONCURRENT_TURNS"
 
 
-def default_limit(pool: str | None) -> tuple[int, str]:
+def limit_in_environment(pool: str | None) -> tuple[int, str] | None:
     """The limit of `pool`, or of turns if that is None, and where it comes from."""
     value = os.environ.get(TURNS_VARIABLE, "").strip()
-    if pool is None and value:
-        if not (value.isdecimal() and len(value) < 10):
-            raise PermitsError(f"{TURNS_VARIABLE} is {value!r}: use a whole number, 0 for no limit")
-        return int(value), f"from {TURNS_VARIABLE}"
-    limit, why = configured_limit(pool)
-    return (1, "the default") if limit is None else (limit, why)
+    if pool is not None or not value:
+        return None
+    if not (value.isdecimal() and len(value) < 10):
+        raise PermitsError(f"{TURNS_VARIABLE} is {value!r}: use a whole number, 0 for no limit")
+    return int(value), f"from {TURNS_VARIABLE}"
 
 
-def configured_limit(pool: str | None) -> tuple[int | None, str]:
-    query = {
+def limit_query(pool: str | None) -> dict[str, object]:
+    """The params of `_process.limit`, with which the sidecar works out the limit."""
+    return {
         "pool": pool,
         "files": [str(file) for file in config_files()],
         "content": os.environ.get(CONTENT_VARIABLE),
         "folder": str(Path.cwd()),
         "memory": usable_memory(),
     }
-    answer = call("_process.limit", query)
-    return answer["limit"], answer["why"]
 
 
 def usable_memory(root: Path = Path("/")) -> int:

@@ -6,20 +6,24 @@ which plugin-js/sidecar/link.ts follows too.
 
 import json
 import os
+import signal
 import threading
 import time
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 from websockets.exceptions import ConnectionClosed
+from websockets.frames import CloseCode
 from websockets.sync.client import ClientConnection
 
-from .._errors import Code, PermitsError, PermitTimeoutError, RpcError, SidecarUnavailableError
+from .._errors import Code, PermitsError, PermitTimeoutError, RpcError
 from .._timing import patience
-from .connection import dial_or_start, request, unavailable
+from .connection import request
 from .heartbeat import Heartbeat
+from .search import STARTING, Search, stuck
 from .work import Work
+
+_LONGEST_PERIOD = 1.0
 
 
 class Link:
@@ -29,7 +33,10 @@ class Link:
         self._lock = threading.RLock()
         self._works: dict[str, Work] = {}
         self._socket: ClientConnection | None = None
+        self._search: Search | None = None
         self._heartbeat = Heartbeat()
+        # Kept, and not worked out for each message, so that a hand-off does not scan the work.
+        self._period = _LONGEST_PERIOD
         self._running = False
         self._last_ticket = 0.0
 
@@ -42,6 +49,7 @@ class Link:
     def begin(self, work: Work) -> None:
         with self._lock:
             self._works[work.id] = work
+            self._period = min(self._period, work.ttl / 3)
             self._ask(work)
             if not self._running:
                 self._running = True
@@ -61,8 +69,29 @@ class Link:
         with self._lock:
             self._send("_process.place", {"id": work.id}, f"place {work.id}")
 
+    def waits_for(self, work: Work) -> str | None:
+        """For a person to read. None if there is nothing to say yet."""
+        if search := self._search:
+            return STARTING if search.awaits_start else None
+        return (
+            work.place
+            and f"waiting, {work.place}. The limit is {work.params['limit']}: {work.why}."
+        )
+
+    def timed_out(self, work: Work) -> PermitsError:
+        """The error for work whose timeout has passed with no word from a sidecar."""
+        if search := self._search:
+            return search.timed_out()
+        if self._heartbeat.silence > 1.5 * _LONGEST_PERIOD:
+            return stuck(how_long="within the timeout")
+        awaited = "read the config" if work.limit_query else "answer"
+        return PermitTimeoutError(f"timed out waiting for the sidecar to {awaited}")
+
     def _ask(self, work: Work) -> None:
-        self._send("_process.acquire", work.acquire_params(), f"acquire {work.id}")
+        if work.limit_query:
+            self._send("_process.limit", work.limit_query, f"limit {work.id}")
+        else:
+            self._send("_process.acquire", work.acquire_params(), f"acquire {work.id}")
 
     def _send(self, method: str, params: object, topic: str | None = None) -> None:
         """`topic` is the JSON-RPC id, from which `_hear` knows what an answer is about."""
@@ -72,24 +101,36 @@ class Link:
                 self._socket.send(request(method, params, topic))
 
     def _run(self) -> None:
+        if hasattr(signal, "pthread_sigmask"):
+            # These are for the caller's threads. `run` could not learn who had sent one otherwise.
+            signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGINT, signal.SIGQUIT))
         while True:
             with self._lock:
-                self._socket = None
+                self._socket = self._search = None
                 if not self._works:
                     self._running = False
                     return
+                search = self._search = Search()
             try:
-                with dial_or_start() as socket, suppress(ConnectionClosed):
+                with search.connect() as socket:
                     self._restate(socket)
                     self._converse(socket)
-            except SidecarUnavailableError as error:
+            except ConnectionClosed as closed:
+                # The next sidecar would only hang up on the same request.
+                if closed.rcvd and closed.rcvd.code == CloseCode.MESSAGE_TOO_BIG:
+                    self._fail_waiters(PermitsError("a request was too long for the sidecar"))
+            except PermitsError as error:
                 self._fail_waiters(error)
+            except Exception as error:  # If this thread died, its waiters would wait for ever.
+                self._fail_waiters(PermitsError(f"cannot talk to the sidecar: {error!r}"))
+                time.sleep(_LONGEST_PERIOD)
 
     def _restate(self, socket: ClientConnection) -> None:
         with self._lock:
-            self._socket, self._heartbeat = socket, Heartbeat()
+            self._socket, self._search, self._heartbeat = socket, None, Heartbeat()
             # Holders go first, or a waiter could be granted a permit that is in use.
             for work in sorted(self._works.values(), key=lambda work: not work.held):
+                work.place = None
                 self._ask(work)
 
     def _converse(self, socket: ClientConnection) -> None:
@@ -100,12 +141,14 @@ class Link:
                 if not self._works:
                     self._socket = None
                     return
-                period = min(1.0, *(work.ttl / 3 for work in self._works.values()))
+                period = self._period
                 if heartbeat.due_in(period) == 0 and heartbeat.tick(period):
                     self._send("lease.renew", {"ids": list(self._works)}, "heartbeat")
+                    ttl = min(work.ttl for work in self._works.values())
+                    self._period = min(_LONGEST_PERIOD, ttl / 3)
             if heartbeat.silence > patience():
                 # The connection stays open: on waking, the sidecar would end its leases otherwise.
-                self._fail_waiters(unavailable("it does not answer"))
+                self._fail_waiters(stuck())
             with suppress(TimeoutError):
                 message = json.loads(socket.recv(heartbeat.due_in(period)))
                 heartbeat.silence = 0.0
@@ -117,6 +160,10 @@ class Link:
             if revoked := self._works.get(message["params"]["id"]):
                 self._fail(revoked, RpcError(Code.REVOKED, "the permit was revoked"))
             return
+        if message.get("id") is None and "error" in message:
+            # The sidecar could not read a request, so it cannot say whose that was.
+            self._fail_waiters(RpcError(message["error"]["code"], message["error"]["message"]))
+            return
         topic, _, id = str(message.get("id")).partition(" ")
         result, work = message.get("result"), self._works.get(id)
         if topic == "heartbeat":
@@ -127,6 +174,12 @@ class Link:
         elif result is None:
             if topic != "place":
                 self._refused(work, message["error"]["code"], message["error"]["message"])
+        elif topic == "limit":
+            given = result["limit"] is not None
+            work.set_limit(
+                result["limit"] if given else 1, result["why"] if given else "the default"
+            )
+            self._ask(work)
         elif topic == "acquire" and not work.held:
             # If this process was frozen, the grant may have lapsed or been revoked while it lay
             # unread. A round trip is cheap beside the process that is about to start.
@@ -160,15 +213,18 @@ class Link:
                 self._fail(work, error)
 
 
-_creating = threading.Lock()
+_link = Link()
 
 
 def shared_link() -> Link:
-    with _creating:
-        return _link_of(os.getpid())
+    return _link
 
 
-@cache
-def _link_of(_pid: int) -> Link:
-    """Each pid has its own, since a forked child inherits its parent's link but not its thread."""
-    return Link()
+def _start_afresh() -> None:
+    """A forked child inherits its parent's link, but neither its thread nor its work."""
+    global _link
+    _link = Link()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)

@@ -1,13 +1,15 @@
 """A permit as a context manager, for `with` and for `async with`."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
+from numbers import Integral, Real
 from typing import Self
 
-from .._errors import PermitsError, PermitTimeoutError
-from .limits import default_limit
+from .._errors import PermitsError
+from .limits import limit_in_environment, limit_query
 from .link import shared_link
 from .work import Work
 
@@ -15,6 +17,10 @@ LEASE_VARIABLE = "OPENCODE_PERMITS_LEASE"
 TURN_POOL = "turn:machine"
 
 _POLL = 0.2
+# Hundreds of processes may be in line, so each asks for its place at only one poll in this many.
+_POLLS_PER_PLACE = 10
+_MOST = 2**31 - 1
+_MOST_SECONDS = 2_000_000
 # A timeout is left to the sidecar, which can say who was in the way. The client gives up by
 # itself only this many seconds later, which leaves time for a sidecar to start.
 _GRACE = 3.0
@@ -37,7 +43,7 @@ def pool(
     label: str | None = None,
 ) -> "Permit":
     """`weight` permits of a named pool. With no `limit`, the one in opencode.json, or else 1."""
-    if not name or ":" in name:
+    if not isinstance(name, str) or not name or ":" in name:
         raise PermitsError(f'the pool name is {name!r}: use one that is not empty and has no ":"')
     return Permit(name, limit, weight, timeout, ttl, label or name)
 
@@ -54,17 +60,16 @@ class Permit:
         ttl: float,
         label: str,
     ) -> None:
-        for what, seconds in (("timeout", timeout or 0), ("ttl", ttl)):
-            if not 0 <= seconds <= 2_000_000:
-                raise PermitsError(f"{what} is {seconds}: use 0 to 2,000,000 seconds")
+        if not isinstance(label, str):
+            raise PermitsError(f"label is {label!r}: use a string")
         self._name = name
-        self._limit = limit
-        self._timeout = timeout
-        self._ttl = ttl
+        self._limit = None if limit is None else _count("limit", limit, 0)
+        self._timeout = None if timeout is None else _seconds("timeout", timeout, 0)
+        self._ttl = _seconds("ttl", ttl, 0.001)
+        weight = _count("weight", weight, 1)
         self._ancestors = [id for id in os.environ.get(LEASE_VARIABLE, "").split(",") if id]
         self._params = {"pool": name or TURN_POOL, "weight": weight, "label": label[:200]}
         self._work: Work | None = None
-        self._why = "as given"
 
     def env(self, base: Mapping[str, str] | None = None) -> dict[str, str]:
         """`base`, by default os.environ, for a process that works under this permit.
@@ -89,13 +94,10 @@ class Permit:
 
         work = self._open()
         try:
-            limit = self._limit
-            if limit is None:
-                limit, self._why = await asyncio.to_thread(default_limit, self._name)
-            self._ask(work, limit)
+            self._ask(work)
             granted = asyncio.wrap_future(work.granted)
-            while not (await asyncio.wait([granted], timeout=_POLL))[0]:
-                _check_deadline(work)
+            if not (await asyncio.wait([granted], timeout=_time_left(work)))[0]:
+                raise shared_link().timed_out(work)
             granted.result()
         except BaseException:
             self.__exit__()
@@ -108,19 +110,12 @@ class Permit:
     def _enter(self, tell: Callable[[str], None] | None) -> Self:
         work = self._open()
         try:
-            limit = self._limit
-            if limit is None:
-                limit, self._why = default_limit(self._name)
-            self._ask(work, limit)
-            told = None
-            # The wait is cut into short ones, because Windows delivers Ctrl-C only between them.
-            while not wait([work.granted], _POLL).done:
-                _check_deadline(work)
-                if tell:
-                    shared_link().ask_place(work)
-                    if work.place and work.place != told:
-                        told = work.place
-                        tell(f"{told}. The limit is {limit}: {self._why}.")
+            self._ask(work)
+            # Windows delivers Ctrl-C only between waits, and only to the main thread.
+            if tell or threading.current_thread() is threading.main_thread():
+                _poll(work, tell)
+            if not wait([work.granted], _time_left(work)).done:
+                raise shared_link().timed_out(work)
             work.granted.result()
         except BaseException:
             self.__exit__()
@@ -134,8 +129,14 @@ class Permit:
         self._work = Work(shared_link().next_ticket(), self._ttl, deadline)
         return self._work
 
-    def _ask(self, work: Work, limit: int) -> None:
-        work.params.update(self._params, limit=limit, ancestors=self._ancestors)
+    def _ask(self, work: Work) -> None:
+        work.params.update(self._params, ancestors=self._ancestors)
+        if self._limit is not None:
+            work.set_limit(self._limit, "as given")
+        elif found := limit_in_environment(self._name):
+            work.set_limit(*found)
+        else:
+            work.limit_query = limit_query(self._name)
         shared_link().begin(work)
 
     def _started(self, pid: int) -> None:
@@ -144,6 +145,30 @@ class Permit:
             shared_link().started(self._work, pid)
 
 
-def _check_deadline(work: Work) -> None:
-    if work.deadline is not None and time.monotonic() > work.deadline + _GRACE:
-        raise PermitTimeoutError("timed out waiting for the sidecar to answer")
+def _poll(work: Work, tell: Callable[[str], None] | None) -> None:
+    """Returns once the work is answered or out of time. `tell` hears what it waits for."""
+    link, told, polls = shared_link(), None, 0
+    while _time_left(work) != 0 and not wait([work.granted], _POLL).done:
+        if tell:
+            if polls % _POLLS_PER_PLACE == 0 or (work.place is None and polls < _POLLS_PER_PLACE):
+                link.ask_place(work)
+            if (line := link.waits_for(work)) and line != told:
+                tell(told := line)
+        polls += 1
+
+
+def _time_left(work: Work) -> float | None:
+    return None if work.deadline is None else max(work.deadline + _GRACE - time.monotonic(), 0)
+
+
+def _count(what: str, value: object, least: int) -> int:
+    if isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= _MOST:
+        return int(value)
+    hint = ", or 0 for no limit" if what == "limit" else ""
+    raise PermitsError(f"{what} is {value!r}: use a whole number from 1 to {_MOST:,}{hint}")
+
+
+def _seconds(what: str, value: object, least: float) -> float:
+    if isinstance(value, Real) and value <= _MOST_SECONDS and float(value) >= least:
+        return float(value)
+    raise PermitsError(f"{what} is {value!r}: use {least} to {_MOST_SECONDS:,} seconds")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -32,9 +33,13 @@ def system_prompt(
         raise PermitsError(f"{CONTENT_VARIABLE}, line {error.lineno}: {error.msg}") from None
     if not isinstance(config, dict) or not isinstance(config.get("instructions", []), list):
         raise PermitsError(f'{CONTENT_VARIABLE} must be an object, with "instructions" a list')
-    with tempfile.TemporaryDirectory(prefix="opencode-permits-") as folder:
+    folder, owner = tempfile.mkdtemp(prefix="opencode-permits-"), os.getpid()
+    try:
         file = Path(folder, "system-prompt.md")
         file.touch(mode=0o600)
         file.write_bytes(text.encode(errors="replace"))
         config["instructions"] = [*config.get("instructions", []), str(file)]
         yield {**env, CONTENT_VARIABLE: json.dumps(config)}
+    finally:
+        if os.getpid() == owner:  # A forked child leaves the block too.
+            shutil.rmtree(folder, ignore_errors=True)

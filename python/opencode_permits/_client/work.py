@@ -20,8 +20,15 @@ class Work:
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     granted: Future[None] = field(default_factory=Future)
     held: bool = False
+    # What to ask the sidecar first, for as long as `params` has no limit.
+    limit_query: dict[str, object] | None = None
+    # Where the limit comes from.
+    why: str = "as given"
     # Where it stands in line, in the sidecar's words.
     place: str | None = None
+
+    def set_limit(self, limit: int, why: str) -> None:
+        self.params["limit"], self.why, self.limit_query = limit, why, None
 
     def acquire_params(self) -> dict[str, object]:
         # To the sidecar a timeout of 0 means none, so a deadline that has passed is sent as 1 ms.

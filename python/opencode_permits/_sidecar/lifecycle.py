@@ -2,32 +2,47 @@
 
 import asyncio
 import json
+import logging
 import math
 import os
 import secrets
+import shutil
 import signal
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from typing import NoReturn
 
 import structlog
 
 from .._admission.model_requests import ModelRequests
 from .._config.overrides import load_overrides
+from .._errors import PermitsError
 from .._history.notices import Notices
 from .._history.statistics import Statistics
-from .._home import Endpoint, endpoint_file, lock_file, read_endpoint, write_atomically
+from .._home import (
+    Endpoint,
+    endpoint_file,
+    lock_file,
+    make_home,
+    read_endpoint,
+    starts_folder,
+    write_atomically,
+)
 from .._precache.bases import Bases
 from .._rpc.connection import Services
 from .._rpc.server import Server
 from .._scheduler import AwakeClock, Scheduler
-from .._timing import time_to_restate
 from .._version import VERSION
 from .busy import BusyMark
+from .stocktaking import Stocktaking
 
 log = structlog.get_logger()
 
 # Within a client's patience, so that a damaged sidecar.json is mended before it gives up.
 IDLE_CHECK = 6.0
+# How long clients have to take their last answers. One that misses them sees its connection drop.
+_FAREWELL = 1.0
 
 
 def wire(scheduler: Scheduler, stop: Callable[[str], None]) -> Services:
@@ -37,18 +52,38 @@ def wire(scheduler: Scheduler, stop: Callable[[str], None]) -> Services:
     return Services(scheduler, ModelRequests(scheduler), Bases(), statistics, notices, stop)
 
 
-async def run_sidecar(idle_exit: float | None) -> None:
+def run_and_exit(idle_exit: float | None) -> NoReturn:
+    """`asyncio.run` and Python's own exit would both wait for threads, which may never return.
+
+    The system frees the lock.
+    """
+    status = 0
+    try:
+        asyncio.new_event_loop().run_until_complete(_run(idle_exit))
+    except (PermitsError, OSError):
+        raise  # It could not start, so it has no threads yet. The caller says why.
+    except Exception:
+        log.exception("the sidecar failed")
+        sys.excepthook(*sys.exc_info())
+        status = 1
+    logging.shutdown()
+    os._exit(status)
+
+
+async def _run(idle_exit: float | None) -> None:
     loop = asyncio.get_running_loop()
     stopped: asyncio.Future[str] = loop.create_future()
     clock = AwakeClock()
     scheduler = Scheduler(clock, load_overrides())
     busy = BusyMark(scheduler)
+    stocktaking = Stocktaking(scheduler)
 
     def stop(why: str) -> None:
         if stopped.done():
             return
         busy.leave_for_the_next()
         # Connections close one by one, and what each frees is still running: grant none of it.
+        stocktaking.end()
         scheduler.pause(math.inf)
         stopped.set_result(why)
 
@@ -57,36 +92,41 @@ async def run_sidecar(idle_exit: float | None) -> None:
 
     token = secrets.token_urlsafe(32)
     server = Server(wire(scheduler, stop), token)
-    async with await server.listen() as listening:
-        if busy.is_set:
-            scheduler.pause(time_to_restate())
-        port = next(iter(listening.sockets)).getsockname()[1]
-        endpoint = Endpoint(f"ws://127.0.0.1:{port}", token, os.getpid(), VERSION)
-        lock = _lock_identity()
-        idle_check = min(IDLE_CHECK, idle_exit or math.inf)
-        _publish(endpoint)
-        log.info("listening", url=endpoint.url, pid=endpoint.pid, version=VERSION)
+    listening = await server.listen()
+    if busy.is_set:
+        stocktaking.begin()
+    port = next(iter(listening.sockets)).getsockname()[1]
+    endpoint = Endpoint(f"ws://127.0.0.1:{port}", token, os.getpid(), VERSION)
+    lock = _lock_identity()
+    idle_check = min(IDLE_CHECK, idle_exit or math.inf)
+    _publish(endpoint)
+    shutil.rmtree(starts_folder(), ignore_errors=True)
+    log.info("listening", url=endpoint.url, pid=endpoint.pid, version=VERSION)
 
-        while not (await asyncio.wait([stopped], timeout=1 if scheduler.busy else idle_check))[0]:
-            if server.in_use:
-                server.last_heard = clock.now()
-            if _lock_identity() != lock:
-                # Nothing now keeps a second sidecar from starting, and two would each grant.
-                stop("the state folder was removed")
-                with suppress(OSError):
-                    lock_file().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                    busy.write()
-            elif idle_exit and clock.now() - server.last_heard > idle_exit:
-                stop("unused")
-            elif read_endpoint() != endpoint:
-                with suppress(OSError):
-                    _publish(endpoint)
+    while not (await asyncio.wait([stopped], timeout=1 if scheduler.busy else idle_check))[0]:
+        if server.in_use:
+            server.last_heard = clock.now()
+        if _lock_identity() != lock:
+            # Nothing now keeps a second sidecar from starting, and two would each grant.
+            stop("the state folder was removed")
+            with suppress(OSError):
+                make_home()
+                busy.write()
+        elif idle_exit and clock.now() - server.last_heard > idle_exit:
+            stop("unused")
+        elif read_endpoint() != endpoint:
+            with suppress(OSError):
+                _publish(endpoint)
 
-        log.info("stopping", why=stopped.result())
-        if read_endpoint() == endpoint:
-            with suppress(OSError):  # Windows refuses while a client reads it; stale is harmless
-                endpoint_file().unlink()
-        await server.answer_everyone()
+    log.info("stopping", why=stopped.result())
+    if read_endpoint() == endpoint:
+        with suppress(OSError):  # Windows refuses while a client reads it; stale is harmless
+            endpoint_file().unlink()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_FAREWELL):
+            await server.answer_everyone()
+            listening.close()
+            await listening.wait_closed()
 
 
 def _publish(endpoint: Endpoint) -> None:

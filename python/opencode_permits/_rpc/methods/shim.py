@@ -28,8 +28,13 @@ class Hello(Model):
     """An older sidecar should exit, so that the shim can start its own."""
 
 
+class Welcome(Answer):
+    version: str | None = None
+    """The sidecar's. 0.1.0 gives none."""
+
+
 @method("_host.hello")
-async def hello(connection: Connection, params: Hello) -> Nothing:
+async def hello(connection: Connection, params: Hello) -> Welcome:
     if params.may_replace and _release(params.version) > _release(VERSION):
         connection.services.stop(f"a shim of version {params.version} connected")
         raise RpcError(Code.STOPPING, "making way for a newer sidecar")
@@ -39,7 +44,7 @@ async def hello(connection: Connection, params: Hello) -> Nothing:
             f"the plugin is version {params.version} and the sidecar {VERSION}. Upgrade the older"
             " one, run `opencode-permits stop` and restart opencode",
         )
-    return Nothing()
+    return Welcome(version=VERSION)
 
 
 def _release(version: str) -> list[int]:
@@ -91,6 +96,8 @@ class Begin(Model):
     ticket: Ticket
     held: bool
     fact: Fact
+    waited_ms: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    """How long ago the work began, by a monotonic clock. Its timeout runs from then."""
 
 
 class Admission(Answer):
@@ -100,8 +107,11 @@ class Admission(Answer):
 
 @method("_host.begin")
 async def begin(connection: Connection, params: Begin) -> Admission:
-    # A ticket is when the shim first asked, which was before a restart if it is restating.
-    waited = max(time.time() - params.ticket / 1000, 0)
+    if params.waited_ms is None:
+        # The shim of 0.1.0 gives only its ticket, which is the time at which it first asked.
+        waited = max(time.time() - params.ticket / 1000, 0)
+    else:
+        waited = params.waited_ms / 1000
     fact = params.fact
     await connection.project.begin(
         params.id, fact, ticket=params.ticket, held=params.held, waited=waited
