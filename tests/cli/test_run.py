@@ -46,18 +46,26 @@ def test_a_signal_reaches_the_command_and_ends_the_wrapper_alike(sidecar, probe,
     sidecar.await_empty()
 
 
-def test_on_a_terminal_the_command_has_it_and_hears_ctrl_c_once(running):
-    code = """import signal, sys
-signal.pthread_sigmask(signal.SIG_BLOCK, [2]); print("tty", sys.stdin.isatty(), flush=True)
-signal.sigwait([2]); print("again", bool(signal.sigtimedwait([2], 0.5)))"""
+@pytest.mark.parametrize("how", ["typed", "sent"])
+@pytest.mark.parametrize(("number", "key"), [(2, b"\x03"), (3, b"\x1c")], ids=["INT", "QUIT"])
+def test_on_a_terminal_the_command_has_it_and_hears_a_signal_once(running, how, number, key):
+    code = f"""import signal, sys
+assert not signal.pthread_sigmask(signal.SIG_BLOCK, [{number}])
+print("tty", sys.stdin.isatty(), flush=True)
+print("heard", [bool(signal.sigtimedwait([{number}], wait)) for wait in (10, 0.3)])"""
+
+    def take_the_terminal():
+        os.login_tty(0)
+        signal.signal(number, signal.SIG_DFL)  # The tests may have been started with it ignored.
+
     ours, theirs = pty.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     argv = "run", "--", sys.executable, "-c", code
-    wrapper = running.spawn(*argv, preexec_fn=lambda: os.login_tty(0), **streams)
+    wrapper = running.spawn(*argv, preexec_fn=take_the_terminal, **streams)
     with open(ours, "r+b", buffering=0) as terminal:  # noqa: PTH123
         assert b"tty True" in terminal.readline()
-        terminal.write(b"\x03")
-        assert b"again False" in terminal.readline()
+        terminal.write(key) if how == "typed" else wrapper.send_signal(number)
+        assert b"heard [True, False]" in terminal.readline()
         assert wrapper.wait(20) == 0
     os.close(theirs)
 

@@ -4,8 +4,10 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
 from typing import NoReturn
 
 _PASSED_ON = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
@@ -29,11 +31,17 @@ def run_child(
         # One that is ignored, as under nohup, must stay ignored for the child to inherit.
         if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, pass_on)
-    child = subprocess.Popen([program, *command[1:]], env=env, close_fds=False)
-    started(child.pid)
-    for number in early:
-        child.send_signal(number)
-    return child.wait()
+    # A handler is not told who sent a signal. Where the system can say, a thread asks it instead.
+    asked = _from_the_keyboard() if hasattr(signal, "sigwaitinfo") else []
+    with _blocked(asked) as unblock:
+        argv = [program, *command[1:]]
+        child = subprocess.Popen(argv, env=env, close_fds=False, preexec_fn=unblock)
+        started(child.pid)
+        for number in early:
+            child.send_signal(number)
+        if asked:
+            threading.Thread(target=_pass_on_untyped, args=(asked, child), daemon=True).start()
+        return child.wait()
 
 
 def exit_like(status: int) -> NoReturn:
@@ -43,6 +51,32 @@ def exit_like(status: int) -> NoReturn:
             signal.signal(-status, signal.SIG_DFL)
         signal.raise_signal(-status)
     raise SystemExit(status if status >= 0 else 128 - status)
+
+
+def _from_the_keyboard() -> list[int]:
+    numbers = (getattr(signal, name) for name in _FROM_THE_KEYBOARD)
+    return [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
+
+
+@contextmanager
+def _blocked(numbers: list[int]) -> Iterator[Callable[[], object] | None]:
+    """Yields the way to unblock them, for a child, which would inherit the mask."""
+    if not numbers:
+        yield None
+        return
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    unblock = partial(signal.pthread_sigmask, signal.SIG_SETMASK, before)
+    try:
+        yield unblock
+    finally:
+        unblock()
+
+
+def _pass_on_untyped(numbers: list[int], child: "subprocess.Popen[bytes]") -> None:
+    while True:
+        heard = signal.sigwaitinfo(numbers)
+        if heard.si_code <= 0:  # A process sent it. What is typed comes from the kernel.
+            child.send_signal(heard.si_signo)
 
 
 def _has_the_keyboard() -> bool:
