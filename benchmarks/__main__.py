@@ -1,10 +1,10 @@
 import sys
 
-from . import models, precache, speed, tokens, turns, waiting
+from . import crowds, models, precache, speed, tokens, turns, waiting
 
 SPEED = [speed.round_trip, speed.hand_over, speed.scaling, speed.burst, speed.start, speed.memory]
-SPEED += [waiting.waiting]
-OTHERS = [models.shared_cache, tokens.estimates, turns.turn_memory]
+SPEED += [waiting.waiting, crowds.client_hand_off]
+OTHERS = [models.shared_cache, tokens.estimates, turns.turn_memory, crowds.restart]
 OTHERS += [precache.prefix, precache.llama_cache, precache.anthropic_cache, precache.big_tree]
 BY_NAME = {measure.__name__: measure for measure in SPEED + OTHERS}
 
