@@ -1,6 +1,7 @@
 // Fetches the shared base context, and keeps it so that a session's bytes never change.
 
 import { createHash } from "node:crypto";
+import { Blocks } from "./blocks.ts";
 import type { Project } from "./project.ts";
 import type { BaseQuery } from "./sidecar/wire.ts";
 
@@ -14,13 +15,11 @@ export async function baseOf(project: Project, id: string) {
     return base;
   };
   const [rootId = id] = await project.lineage(id);
-  const root = project.session(rootId);
-  root.base ??= ask({});
-  const base = await root.base;
+  const base = await Blocks.shared.of(rootId, () => project.session(rootId).base ?? ask({}));
   const session = project.session(id);
-  if (id !== rootId && base?.snapshot) session.update ??= ask({ since: base.snapshot });
+  if (id !== rootId && base.snapshot) session.update ??= ask({ since: base.snapshot });
   const update = await session.update;
-  return { block: base?.text ?? "", update: update?.text ?? "" };
+  return { block: base.text, update: update?.text ?? "" };
 }
 
 /** Equal for requests that a provider can serve from the same cached prefix. */
