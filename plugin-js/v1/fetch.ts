@@ -1,4 +1,4 @@
-// Sees v1's model responses, for which it has no hook.
+// Sees v1's model responses, for which it has no hook, and keeps our calls to it off any proxy.
 //
 // A `fetch` in a provider's options would replace the one that an auth plugin put there. Every
 // such function ends up calling the global `fetch`, so that is wrapped instead. The wrapper touches
@@ -10,6 +10,7 @@ export const HEADER = "x-opencode-permits";
 
 type Watcher = (send: () => Promise<Response>, body: unknown) => Promise<Response>;
 
+const DIRECT = "direct";
 const WATCHER_BOUND = 200;
 const WATCHERS = Symbol.for("opencode-permits fetch watchers");
 
@@ -25,6 +26,17 @@ export function watch(id: string, watcher: Watcher): void {
   watchers().set(id, watcher);
 }
 
+/**
+ * The headers for a call to the host's own API. Under `serve` its client goes through `fetch`,
+ * and Bun sends even a loopback address to a proxy. Otherwise the client has a `fetch` of its own,
+ * which must stay in place.
+ */
+export function direct(): Record<string, string> {
+  if (!Object.keys(process.env).some((name) => /^(https?|all)_proxy$/i.test(name))) return {};
+  watchers();
+  return { [HEADER]: DIRECT };
+}
+
 function intercept(): Map<string, Watcher> {
   const byId = new BoundedMap<string, Watcher>(WATCHER_BOUND);
   globalThis.fetch = new Proxy(globalThis.fetch, {
@@ -35,6 +47,7 @@ function intercept(): Map<string, Watcher> {
       const id = headers.get(HEADER);
       if (id === null) return Reflect.apply(fetch, self, args);
       headers.delete(HEADER);
+      if (id === DIRECT) return fetch(input, { ...init, headers, proxy: false } as RequestInit);
       const send = () => fetch(input, { ...init, headers });
       const watcher = byId.get(id);
       return watcher ? watcher(send, init?.body) : send();

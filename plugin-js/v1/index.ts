@@ -3,6 +3,7 @@
 import type { Hooks, PluginInput, PluginOptions } from "@opencode-ai/plugin";
 import { Project } from "../project.ts";
 import { Calls } from "./calls.ts";
+import { direct } from "./fetch.ts";
 import type { HostEvent } from "./host.ts";
 import { Requests } from "./requests.ts";
 
@@ -10,13 +11,16 @@ export async function server(input: PluginInput, options?: PluginOptions): Promi
   const { client, directory } = input;
   const project = Project.at(directory);
   project.parentOf = async (id) =>
-    (await client.session.get({ path: { id }, throwOnError: true })).data.parentID;
+    (await client.session.get({ path: { id }, headers: direct(), throwOnError: true })).data
+      .parentID;
   project.show = ({ message, warning }) => {
     // These calls are not awaited, because the host does not answer them while a plugin loads.
     const service = "opencode-permits";
+    const headers = direct();
     const variant = warning ? "warning" : "info";
-    client.tui.showToast({ body: { title: service, message, variant } }).catch(() => {});
-    if (warning) client.app.log({ body: { service, level: "warn", message } }).catch(() => {});
+    client.tui.showToast({ headers, body: { title: service, message, variant } }).catch(() => {});
+    if (warning)
+      client.app.log({ headers, body: { service, level: "warn", message } }).catch(() => {});
   };
   project.link.configure(options ?? {});
 
