@@ -17,6 +17,9 @@ export class Project {
   adapters = 0;
   parentOf: (session: string) => Promise<string | undefined> = async () => undefined;
   show: (notice: Notice) => void = () => {};
+  /** What the version of the shim that this one replaced knew of a session. */
+  knownBefore: (id: string) => Session | undefined = () => undefined;
+  #moment = 0;
   readonly #sessions = new Map<string, Session>();
   readonly #prompts = new Map<string, Work[]>();
 
@@ -26,6 +29,18 @@ export class Project {
     const shared = globalThis as Record<symbol, Project | undefined>;
     shared[key] ??= new Project(directory);
     return shared[key];
+  }
+
+  /** Removes and returns what another version of the shim has for this folder, if any has. */
+  static takeOtherVersion(directory: string): unknown {
+    for (const key of Object.getOwnPropertySymbols(globalThis)) {
+      const [, version, folder] =
+        /^opencode-permits (\d\S*) (.*)/s.exec(key.description ?? "") ?? [];
+      if (folder !== directory || version === manifest.version) continue;
+      const other = Reflect.get(globalThis, key);
+      Reflect.deleteProperty(globalThis, key);
+      return other;
+    }
   }
 
   private constructor(directory: string) {
@@ -47,6 +62,11 @@ export class Project {
     }
   }
 
+  /** Orders hooks and events. It is a count and not a time, since a clock can be set back. */
+  now(): number {
+    return ++this.#moment;
+  }
+
   known(id: string): Session | undefined {
     return this.#sessions.get(id);
   }
@@ -54,7 +74,7 @@ export class Project {
   /** Creates the session if it is new, and marks it as the most recently used. */
   session(id: string): Session {
     if (!this.#sessions.has(id)) this.#makeRoom();
-    const session = this.#sessions.get(id) ?? new Session();
+    const session = this.#sessions.get(id) ?? new Session(this.knownBefore(id));
     this.#sessions.delete(id);
     this.#sessions.set(id, session);
     return session;
@@ -90,7 +110,7 @@ export class Project {
       const compacts = fact.kind === "request" && fact.purpose === "compaction";
       if (lineage.length > 1 && this.link.plan.subagents && !compacts) {
         session.subagent ??= this.#add(session, { kind: "subagent", lineage }, { running: true });
-        session.subagent.touchedAt = Date.now();
+        session.subagent.touchedAt = Math.max(session.subagent.touchedAt, since);
       }
     }
     const work = this.#add(session, { ...fact, lineage });
@@ -101,7 +121,21 @@ export class Project {
 
   /** Counts ended work again, under a new id, because it has turned out to be still running. */
   resume({ fact, session = "" }: Work): Work {
-    return this.#add(this.session(session), fact, { running: true });
+    const work = this.#add(this.session(session), fact, { running: true });
+    work.touchedAt = this.now();
+    return work;
+  }
+
+  /** Carries on another version's work. Call before the link has connected. */
+  inherit({ id, ticket, fact, origin, state, session: sessionId = "" }: Work): Work {
+    const session = this.session(sessionId);
+    const running = state === "running";
+    const heir = this.#add(session, fact, { running });
+    // The id stays the same, because running processes name it as their ancestor.
+    this.link.works.delete(heir.id);
+    this.link.works.set(id, Object.assign(heir, { id, ticket, origin, spawned: running }));
+    if (fact.kind === "subagent") session.subagent = heir;
+    return heir;
   }
 
   /**

@@ -17,6 +17,8 @@ export class ModelRequest {
   transport: "http" | "websocket" | undefined;
   /** Whether an HTTP response has come, whose body will tell us when the request ends. */
   answered = false;
+  /** Whether events that happened before it began may yet be heard. */
+  behindBacklog = false;
   readonly #project: Project;
   #scanner: Scanner | undefined;
   #verdict: Promise<boolean> | undefined;
@@ -34,7 +36,7 @@ export class ModelRequest {
     measure: () => Measured,
     over?: Promise<void>,
   ): Promise<ModelRequest | undefined> {
-    const since = Date.now();
+    const since = project.now();
     const { link } = project;
     await link.ready();
     const session = project.session(id);
@@ -57,9 +59,22 @@ export class ModelRequest {
     const request = new ModelRequest(project, id, known, measured, work);
     // Looked up again, because a session with no work may be forgotten during the awaits above.
     project.session(id).requests.push(request);
-    void over?.then(() => request.#giveUp());
-    const { silenceMs } = await work.admitted;
-    if (silenceMs) request.#silence = setTimeout(() => request.#giveUp(), silenceMs).unref();
+    void over?.then(() => request.giveUp());
+    await request.#admitted();
+    return request;
+  }
+
+  /** Follows a request that another version of the shim began, and knows as `earlier`. */
+  static inherit(project: Project, work: Work, earlier?: ModelRequest): ModelRequest {
+    const { purpose, provider, model, baseUrl, text, tools, maxOutput, prefix } =
+      work.fact as RequestFact;
+    const id = work.session ?? "";
+    const known = { purpose, provider, model, baseUrl };
+    const request = new ModelRequest(project, id, known, { text, tools, maxOutput, prefix }, work);
+    request.transport = earlier?.transport;
+    request.answered = earlier?.answered ?? false;
+    project.session(id).requests.push(request);
+    request.#admitted().catch(() => {}); // The other version's hook tells the host.
     return request;
   }
 
@@ -86,7 +101,7 @@ export class ModelRequest {
   follow(over: Promise<void> | undefined): void {
     if (!over) return;
     clearTimeout(this.#silence);
-    void over.then(() => this.#giveUp());
+    void over.then(() => this.giveUp());
   }
 
   /** Tells the sidecar, once, that the provider has begun to answer. */
@@ -134,8 +149,13 @@ export class ModelRequest {
     return this.#verdict;
   }
 
+  async #admitted(): Promise<void> {
+    const { silenceMs } = await this.work.admitted;
+    if (silenceMs) this.#silence = setTimeout(() => this.giveUp(), silenceMs).unref();
+  }
+
   /** Takes a request that has had no response for failed. If one does come, it counts again. */
-  #giveUp(): void {
+  giveUp(): void {
     if (this.answered || this.work.state === "ended") return;
     clearTimeout(this.#silence);
     this.#givenUp = true;

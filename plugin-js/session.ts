@@ -18,12 +18,12 @@ export interface Prefix {
 export class Session {
   /** The ids of its ancestors, the root first, and then its own. */
   lineage?: Promise<string[]>;
-  /** When its latest turn ended, or 0 if none has. */
+  /** When its latest turn ended, by `Project.now`, or 0 if none has. */
   stoppedAt = 0;
   /** The work that holds its slot, while it runs as a subagent. */
   subagent?: Work;
   requests: ModelRequest[] = [];
-  /** A root's block, which it and its descendants keep for life. */
+  /** A root's block, if release 0.1.0 gave it one before an upgrade. */
   base?: Promise<Base | undefined>;
   /** What had changed since the block when this subagent's present run began. */
   update?: Promise<Base | undefined>;
@@ -32,6 +32,13 @@ export class Session {
   /** The sidecar's latest word on repeating another's prefix, and a hash of what it was asked. */
   alignment?: Alignment & { key: string };
   #works: Work[] = [];
+
+  /** `before` is what another version of the shim knew. Its requests must begin as they did. */
+  constructor(before?: Session) {
+    this.base = before?.base;
+    this.update = before?.update;
+    this.prefix = before?.prefix;
+  }
 
   /** Its unfinished work, oldest first. */
   get works(): readonly Work[] {

@@ -27,8 +27,10 @@ export class Work {
   fact: Fact;
   origin: Origin | undefined;
   state: "waiting" | "running" | "ended" = "waiting";
-  /** The host's events arrive late. One that is dated before this is about some earlier work. */
-  touchedAt = Date.now();
+  /** When a hook last needed it, by `Project.now`. A stop before that was an earlier turn's. */
+  touchedAt = 0;
+  /** Whether a shell call's command has started. */
+  spawned = false;
   readonly #answer = Promise.withResolvers<Admission>();
   readonly #listener: Listener;
 

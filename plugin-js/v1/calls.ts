@@ -35,8 +35,6 @@ export class Calls {
   /** The host passes both hooks the same arguments object, which tells apart calls of one id. */
   readonly #byArguments = new WeakMap<object, Work>();
   readonly #deadlines = new WeakMap<Work, ReturnType<typeof setTimeout>>();
-  /** The shell calls whose command has started. */
-  readonly #spawned = new WeakSet<Work>();
 
   constructor(project: Project) {
     this.#project = project;
@@ -56,7 +54,7 @@ export class Calls {
     const command = tool === "bash" && typeof args?.command === "string" ? args.command : null;
     const work = await this.#project.begin(
       sessionID,
-      Date.now(),
+      this.#project.now(),
       { kind: "call", tool, inner, command, background: args?.background === true },
       { message: turn?.messages.get(inner ? outer : callID), call: callID },
     );
@@ -71,10 +69,10 @@ export class Calls {
   }
 
   environment({ sessionID = "", callID = "" }): Record<string, string> {
-    const work = this.#running(sessionID, callID).find((each) => !this.#spawned.has(each));
+    const work = this.#running(sessionID, callID).find((each) => !each.spawned);
     if (!work) return {};
     // A command that has started always reaches the after hook, so it needs no deadline.
-    this.#spawned.add(work);
+    work.spawned = true;
     clearTimeout(this.#deadlines.get(work));
     return this.#project.environment(work);
   }
@@ -98,7 +96,7 @@ export class Calls {
       this.#abandon(this.#project.calls(properties.sessionID, undefined));
     } else if (type === "session.idle") {
       this.#turns.delete(properties.sessionID);
-      this.#abandon(this.#project.stopped(properties.sessionID, Date.now()));
+      this.#abandon(this.#project.stopped(properties.sessionID, this.#project.now()));
     } else if (type === "session.deleted") {
       this.#deleted(properties.info.id);
     } else if (type === "permission.asked") {
@@ -128,7 +126,7 @@ export class Calls {
   /** v1 lets a deleted session's calls run on, and says no more of those that fail. */
   #deleted(session: string): void {
     this.#turns.delete(session);
-    this.#abandon(this.#project.stopped(session, Date.now()), (work) => this.#spawned.has(work));
+    this.#abandon(this.#project.stopped(session, this.#project.now()), (work) => work.spawned);
   }
 
   /** Ends the work of a turn that is over, but gives the tools that are running time to die. */

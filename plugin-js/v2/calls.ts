@@ -19,7 +19,7 @@ export function isWrapped({ fact }: Work): boolean {
 }
 
 export async function admitCalls(ctx: Context, project: Project): Promise<Listener> {
-  const shells = Shells.of(project);
+  const shells = new Shells(project);
 
   const outerOf = (call: { sessionID: string; messageID: string; id: string }) =>
     project.calls(call.sessionID, call.messageID, call.id).find((work) => !isWrapped(work));
@@ -30,7 +30,7 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
     const { command, background } = (input ?? {}) as Record<string, unknown>;
     const work = await project.begin(
       sessionID,
-      Date.now(),
+      project.now(),
       {
         kind: "call",
         tool,
@@ -48,7 +48,6 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
       // From here an abort only asks the tool to stop. It holds its permits until it has.
       signal.removeEventListener("abort", withdraw);
       signal.throwIfAborted();
-      shells.expect(work);
       const result = await execute(input, { ...context, [ADMITTED]: true } as ToolContext);
       shells.returned(work, result.metadata);
       return result;
@@ -58,7 +57,6 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
       if (endsTheStep(error)) outer?.end();
       throw error;
     } finally {
-      shells.forget(work);
       if (isWrapped(work)) work.end();
       // Storing this call's result keeps the host busy. Wait a moment for the next call's grant,
       // which would otherwise lie unread until the host is done.
@@ -98,7 +96,7 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
   await ctx.tool.hook("execute.before", async ({ tool, sessionID, messageID, id }) => {
     if (tool !== CODE_MODE) return;
     const origin = { message: messageID, call: id };
-    await (await project.begin(sessionID, Date.now(), { kind: "call", tool }, origin)).admitted;
+    await (await project.begin(sessionID, project.now(), { kind: "call", tool }, origin)).admitted;
   });
   await ctx.tool.hook("execute.after", (call) => {
     if (call.tool === CODE_MODE) outerOf(call)?.end();
@@ -115,6 +113,7 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
         break;
       case "session.tool.success":
       case "session.tool.failed":
+        shells.endExited();
         endAll(project.calls(event.data.sessionID, event.data.assistantMessageID, event.data.id));
         break;
       case "session.step.ended":

@@ -1,4 +1,5 @@
-// How the server half of the plugin reaches its TUI half, which is another process.
+// How the server half of the plugin reaches its TUI half, which is another process, and
+// sends marks to itself.
 
 export const channel = {
   id: "opencode-permits",
@@ -6,5 +7,6 @@ export const channel = {
   events: {
     notice: { schema: { type: "object" } },
     waiting: { schema: { type: "object" } },
+    mark: { schema: { type: "object" } },
   },
 } as const;

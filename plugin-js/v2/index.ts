@@ -1,12 +1,15 @@
 // The adapter for opencode v2.
 
-import { endAll, Project } from "../project.ts";
+import { Project } from "../project.ts";
 import { failure } from "../sidecar/work.ts";
+import { Backlog } from "./backlog.ts";
 import { admitCalls, isWrapped } from "./calls.ts";
 import { channel } from "./channel.ts";
-import type { Context, HostEvent, Listener } from "./host.ts";
+import type { Context, Listener } from "./host.ts";
 import { shareBase } from "./precache.ts";
 import { admitRequests } from "./requests.ts";
+import { endTurns } from "./turns.ts";
+import { takeOver } from "./upgrade.ts";
 
 const REQUIRED = "2.1.2";
 // An edit to the options unloads the plugin and loads it again. Only when this long has passed
@@ -27,12 +30,14 @@ async function adapt(ctx: Context): Promise<() => void> {
   const { directory } = ctx.location;
   const project = Project.at(directory);
   project.parentOf = async (sessionID) => (await ctx.session.get({ sessionID })).parentID;
-  const listeners: Listener[] = [
-    await admitCalls(ctx, project),
-    await admitRequests(ctx, project, await shareBase(ctx, project)),
-    (event) => endStoppedSessions(project, event),
-  ];
   const { events } = await ctx.rpc.register(channel, {});
+  const backlog = new Backlog((mark) => events.emit("mark", mark));
+  const listeners: Listener[] = [
+    (event) => backlog.hear(event),
+    await admitCalls(ctx, project),
+    await admitRequests(ctx, project, backlog, await shareBase(ctx, project)),
+    endTurns(project, backlog),
+  ];
   project.show = (notice) => {
     if (notice.warning) console.error(`opencode-permits: ${notice.message}`);
     events.emit("notice", { ...notice }).catch(() => {});
@@ -42,7 +47,9 @@ async function adapt(ctx: Context): Promise<() => void> {
 
   const unloaded = new AbortController();
   void listen(ctx, listeners, project, unloaded.signal);
-  project.link.configure(ctx.options ?? {});
+  const options = ctx.options ?? {};
+  project.link.configure(options);
+  takeOver(project, directory, options);
   project.adapters++;
 
   return () => {
@@ -77,16 +84,6 @@ async function listen(
     }
   } catch (error) {
     warn(error);
-  }
-}
-
-function endStoppedSessions(project: Project, event: HostEvent): void {
-  switch (event.type) {
-    case "session.execution.succeeded":
-    case "session.execution.failed":
-    case "session.execution.interrupted":
-    case "session.deleted":
-      endAll(project.stopped(event.data.sessionID, event.created));
   }
 }
 

@@ -4,6 +4,7 @@ import type { SessionContext, SessionRequest } from "@opencode/plugin/promise/se
 import { measure } from "../measure.ts";
 import type { Project } from "../project.ts";
 import { ModelRequest } from "../request.ts";
+import type { Backlog } from "./backlog.ts";
 import { currentFiber, endOf, type Fiber } from "./fiber.ts";
 import type { Context, Listener } from "./host.ts";
 
@@ -19,6 +20,7 @@ const DRAFT_HOOKS = { context: "primary", compaction: "compaction", generate: "g
 export async function admitRequests(
   ctx: Context,
   project: Project,
+  backlog: Backlog,
   prepare: Prepare,
 ): Promise<Listener> {
   // A draft is kept and measured only when it is about to be sent, as later plugins may add to it.
@@ -53,6 +55,11 @@ export async function admitRequests(
     // A title has a fiber of its own, whatever its transport. Another plugin may generate text on
     // a fiber that never ends, so such a request keeps its silence timer until it goes over HTTP.
     if (kind === "title") request?.follow(over);
+    if (!request) return;
+    request.behindBacklog = true;
+    backlog.whenHeard(() => {
+      request.behindBacklog = false;
+    });
   });
 
   const latest = (sessionID: string, ...kinds: string[]) =>
@@ -107,12 +114,12 @@ export async function admitRequests(
 
   /** Ends the requests that were made before `event` and have had no HTTP response. */
   function finishUnanswered(
-    event: { created: number; data: { sessionID: string } },
+    event: { data: { sessionID: string } },
     purpose: string,
     applies = (_: ModelRequest) => true,
   ): void {
     for (const request of project.known(event.data.sessionID)?.requests ?? []) {
-      const over = !request.answered && request.work.touchedAt <= event.created;
+      const over = !request.answered && !request.behindBacklog && request.work.state !== "waiting";
       if (over && request.purpose === purpose && applies(request)) void request.finish();
     }
   }

@@ -1,4 +1,7 @@
 // Follows a shell call's process on v2, which may go on after the call has returned.
+//
+// A call can outlive the adapter that wrapped it, through a reload or an upgrade. So which work has
+// which shell is read from the project's work, and is not kept here.
 
 import { BoundedMap } from "../bounded.ts";
 import type { Project } from "../project.ts";
@@ -7,49 +10,40 @@ import type { Work } from "../sidecar/work.ts";
 const EXIT_BOUND = 1000;
 
 export class Shells {
-  static readonly #byProject = new WeakMap<Project, Shells>();
-  /** The calls that have been admitted, and whose command has not yet started. */
-  readonly #unstarted = new Set<Work>();
-  /** The work of each shell that has outlived its call, by the shell's id. */
-  readonly #background = new Map<string, Work>();
+  readonly #works: ReadonlyMap<string, Work>;
   readonly #exited = new BoundedMap<string, true>(EXIT_BOUND);
 
-  /** There is one for each project, because calls outlive the adapter when options are edited. */
-  static of(project: Project): Shells {
-    const shells = Shells.#byProject.get(project) ?? new Shells();
-    Shells.#byProject.set(project, shells);
-    return shells;
-  }
-
-  expect(work: Work): void {
-    if (work.fact.kind === "call" && work.fact.command) this.#unstarted.add(work);
-  }
-
-  forget(work: Work): void {
-    this.#unstarted.delete(work);
+  constructor(project: Project) {
+    this.#works = project.link.works;
   }
 
   /** Finds the call that is about to start `command`. The host's hook names no call or session. */
   starting(command: string): Work | undefined {
-    const work = [...this.#unstarted].find(
-      (w) => "command" in w.fact && w.fact.command === command,
-    );
-    if (work) this.forget(work);
-    return work;
+    for (const work of this.#works.values()) {
+      const { fact, state, spawned } = work;
+      if (state !== "running" || spawned || fact.kind !== "call" || fact.command !== command)
+        continue;
+      work.spawned = true;
+      return work;
+    }
   }
 
   /** Reads the result, not the input, because the user can move any command to the background. */
   returned(work: Work, metadata: Record<string, unknown> | undefined): void {
     const shell = metadata?.status === "running" ? metadata.shellID : undefined;
     // A quick command's exit can be reported before its call returns, and is not reported again.
-    if (typeof shell !== "string" || this.#exited.has(shell)) return;
-    this.#background.set(shell, work);
-    work.update({ shell });
+    if (typeof shell === "string" && !this.#exited.has(shell)) work.update({ shell });
   }
 
   exited(shell: string): void {
     this.#exited.set(shell, true);
-    this.#background.get(shell)?.end();
-    this.#background.delete(shell);
+    this.endExited();
+  }
+
+  /** Also call when a call has returned, since an earlier adapter's wrapper hears of no exit. */
+  endExited(): void {
+    for (const work of this.#works.values()) {
+      if (work.fact.kind === "call" && this.#exited.has(work.fact.shell ?? "")) work.end();
+    }
   }
 }

@@ -86,6 +86,7 @@ class Server:
             if self.process:
                 self.process.kill()
                 self.process.wait()
+        self.process = None
 
 
 class Host:

@@ -105,10 +105,29 @@ export function playV2(plugin, parents, note) {
       },
     },
     rpc: {
-      register: async () => ({ events: { emit: async (_, { message }) => note("tell", message) } }),
+      register: async ({ id }) => ({
+        events: {
+          async emit(name, data) {
+            if (name === "notice") note("tell", data.message);
+            publish({ type: `rpc.${id}.${name}`, data });
+          },
+        },
+      }),
     },
   };
   let unload;
+  let backlog; // the events that are held back while an edited recording has them lag
+
+  function publish(event) {
+    if (backlog) backlog.push(event);
+    else bus.emit("event", event);
+  }
+
+  function lag(lagging) {
+    const late = backlog ?? [];
+    backlog = lagging ? [] : undefined;
+    late.forEach(publish);
+  }
 
   async function runHooks({ hook, ref, input }) {
     const given = { system: [], messages: [], tools: {}, options: {}, env: {}, ...input };
@@ -148,7 +167,8 @@ export function playV2(plugin, parents, note) {
     const call = calls.get(entry.ref);
     if (entry.load) unload = await plugin.setup(ctx);
     if (entry.unload) unload();
-    if (entry.event) bus.emit("event", entry.event);
+    if (entry.event) publish(entry.event);
+    if ("lag" in entry) lag(entry.lag);
     if (entry.hook) await callHook(entry);
     if (entry.call) await callTool(entry);
     if (entry.abort) call.controller.abort();

@@ -209,6 +209,32 @@ def test_a_session_with_work_is_not_forgotten_among_many_others(replay):
     assert replay("v1", "interrupt", crowd).cause("refuse echo b") == "session.idle"
 
 
+def test_a_turns_late_events_end_nothing_of_the_next_turn(replay):
+    def resume_at_once(tape):
+        # The child's last events are heard only after its next turn has begun a request.
+        stop = place_of(tape, '"session.execution.succeeded"')
+        at, child = tape[stop]["at"], {"sessionID": "ses2"}
+        request = child | {"kind": "primary", "model": {"id": "m", "providerID": "fake"}}
+        streamed = {"type": "session.step.streamed", "data": child}
+        tape[stop:] = [
+            {"at": at, "lag": True},
+            {"at": at, "event": streamed},
+            tape[stop],
+            {"at": at, "event": {"type": "session.execution.started", "data": child}},
+            {"at": at, "hook": "session.model.request", "input": request},
+            {"at": at, "lag": False},
+            *tape[stop + 1 :],
+            {"at": at + 2000, "event": streamed},
+            {"at": at + 3000, "event": tape[stop]["event"]},
+        ]
+
+    trace = replay("v2", "subagent", resume_at_once)
+    *_, request, slot = trace.notes
+    assert (request["what"], slot["what"]) == ("primary in ses2", "slot in ses2")
+    assert slot["at"] - request["at"] == 1000
+    assert trace.all("ask").count("slot in ses2") == 1
+
+
 def test_control_an_adapter_that_ignores_a_shells_exit_leaks(replay):
     replay.sabotage("v2/calls.ts", "shells.exited(event.data.id);", "")
     with pytest.raises(AssertionError, match="sh wait"):
