@@ -7,7 +7,7 @@ import { Session } from "./session.ts";
 import { home } from "./sidecar/launcher.ts";
 import { Link } from "./sidecar/link.ts";
 import type { Call, Notice, Request } from "./sidecar/wire.ts";
-import { type Fact, failure, type Origin, type Work } from "./sidecar/work.ts";
+import { type Fact, failure, type Origin, type Start, type Work } from "./sidecar/work.ts";
 
 const SESSION_BOUND = 500;
 
@@ -130,10 +130,10 @@ export class Project {
   inherit({ id, ticket, fact, origin, state, session: sessionId = "" }: Work): Work {
     const session = this.session(sessionId);
     const running = state === "running";
-    const heir = this.#add(session, fact, { running });
     // The id stays the same, because running processes name it as their ancestor.
-    this.link.works.delete(heir.id);
-    this.link.works.set(id, Object.assign(heir, { id, ticket, origin, spawned: running }));
+    const heir = this.#add(session, fact, { running, id, ticket });
+    heir.origin = origin;
+    heir.spawned = running;
     if (fact.kind === "subagent") session.subagent = heir;
     return heir;
   }
@@ -186,8 +186,8 @@ export class Project {
     return this.link.environment([this.#sessions.get(call.session ?? "")?.subagent, call]);
   }
 
-  #add(session: Session, fact: Fact, options?: { running: boolean }): Work {
-    const work = this.link.begin(fact, options);
+  #add(session: Session, fact: Fact, start?: Start): Work {
+    const work = this.link.begin(fact, start);
     session.add(work);
     return work;
   }

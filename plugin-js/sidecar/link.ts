@@ -6,7 +6,7 @@
 import { Connection } from "./connection.ts";
 import { type Notification, Refusal, type Rpc } from "./rpc.ts";
 import type { Notice, Plan, Reply, Wire } from "./wire.ts";
-import { type Fact, failure, Work } from "./work.ts";
+import { type Fact, failure, type Start, Work } from "./work.ts";
 
 type Options = Record<string, unknown> & {
   sidecar?: { command?: unknown; onUnavailable?: unknown };
@@ -88,8 +88,8 @@ export class Link {
     if (this.#verdict instanceof Refusal) throw failure(this.#verdict.message);
   }
 
-  begin(fact: Fact, { running = false } = {}): Work {
-    const work = new Work(fact, {
+  begin(fact: Fact, start: Start = {}): Work {
+    const listener = {
       changed: () => this.#tellChange(work),
       ended: () => {
         this.works.delete(work.id);
@@ -97,8 +97,9 @@ export class Link {
         this.#released = this.#connection.rpc?.call("lease.release", { id: work.id });
         this.#released?.catch(() => {}); // If the connection closed, that released it too.
       },
-    });
-    if (running) work.admit({});
+    };
+    const work: Work = new Work(fact, listener, start);
+    if (start.running) work.admit({});
     this.works.set(work.id, work);
     this.#beganAt.set(work, performance.now());
     if (this.#connection.rpc) void this.#ask(this.#connection.rpc, work);

@@ -12,6 +12,13 @@ export interface Origin {
   call: string;
 }
 
+/** For work that has begun already, or that carries on another's. */
+export interface Start {
+  running?: boolean;
+  id?: string;
+  ticket?: number;
+}
+
 interface Listener {
   changed(work: Work): void;
   ended(work: Work): void;
@@ -20,7 +27,7 @@ interface Listener {
 let lastTicket = 0;
 
 export class Work {
-  readonly id = randomUUID();
+  readonly id: string;
   /** Its place in line, kept with a new sidecar. Tickets grow even if the clock is set back. */
   readonly ticket: number;
   readonly admitted: Promise<Admission>;
@@ -34,9 +41,10 @@ export class Work {
   readonly #answer = Promise.withResolvers<Admission>();
   readonly #listener: Listener;
 
-  constructor(fact: Fact, listener: Listener) {
+  constructor(fact: Fact, listener: Listener, { id, ticket }: Start = {}) {
     lastTicket = Math.max(Date.now(), lastTicket + 0.001);
-    this.ticket = lastTicket;
+    this.id = id ?? randomUUID();
+    this.ticket = ticket ?? lastTicket;
     this.fact = fact;
     this.#listener = listener;
     this.admitted = this.#answer.promise;

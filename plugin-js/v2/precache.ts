@@ -100,10 +100,10 @@ function align(prefix: Prefix, text: string): string | undefined {
 async function roleOf(project: Project, session: Session, own: Prefix, offered: Prefix) {
   const query = { own: outline(own), offered: outline(offered) };
   const key = prefixHash(query);
-  // The answer is kept, so that a child's bytes stay the same through an outage.
+  // The answer is kept, and so is the lack of one, so that a child's bytes stay the same.
   if (session.alignment?.key !== key) {
     const answer = await project.link.query("_host.align", query);
-    session.alignment = answer && { key, preamble: answer.preamble };
+    session.alignment = { key, preamble: answer?.preamble ?? null };
   }
   return session.alignment?.preamble
     ?.map((part) => (typeof part === "string" ? part : own.system[part]?.text))
