@@ -2,11 +2,15 @@
 
 import type { Project } from "./project.ts";
 import { Scanner } from "./scanner.ts";
-import type { Request as RequestFact } from "./sidecar/wire.ts";
+import type { Reply, Request as RequestFact, Verdict } from "./sidecar/wire.ts";
 import type { Work } from "./sidecar/work.ts";
 
 type Known = Pick<RequestFact, "purpose" | "provider" | "model" | "baseUrl">;
-type Measured = Pick<RequestFact, "text" | "tools" | "maxOutput" | "prefix">;
+/** What takes time to find out, and so is found out only if some option concerns the request. */
+type Details = Pick<
+  RequestFact,
+  "text" | "tools" | "maxOutput" | "prefix" | "servedAs" | "account" | "attempts"
+>;
 
 export class ModelRequest {
   readonly purpose: string;
@@ -21,7 +25,7 @@ export class ModelRequest {
   behindBacklog = false;
   readonly #project: Project;
   #scanner: Scanner | undefined;
-  #verdict: Promise<boolean> | undefined;
+  #verdict: Promise<Verdict | undefined> | undefined;
   #silence: ReturnType<typeof setTimeout> | undefined;
   #givenUp = false;
 
@@ -33,7 +37,7 @@ export class ModelRequest {
     project: Project,
     id: string,
     known: Known,
-    measure: () => Measured,
+    findDetails: () => Details | Promise<Details>,
     over?: Promise<void>,
   ): Promise<ModelRequest | undefined> {
     const since = project.now();
@@ -48,15 +52,15 @@ export class ModelRequest {
     });
 
     const { models, subagents, precache } = link.plan;
-    const hasPools = [known.provider, `${known.provider}/${known.model}`].some((key) =>
+    const hasPools = ["*", known.provider, `${known.provider}/${known.model}`].some((key) =>
       models.includes(key),
     );
     const needsSlot = subagents && (await project.lineage(id)).length > 1;
     if (!hasPools && !needsSlot && !precache) return undefined;
 
-    const measured = measure();
-    const work = await project.begin(id, since, { kind: "request", ...known, ...measured });
-    const request = new ModelRequest(project, id, known, measured, work);
+    const details = await findDetails();
+    const work = await project.begin(id, since, { kind: "request", ...known, ...details });
+    const request = new ModelRequest(project, id, known, details, work);
     // Looked up again, because a session with no work may be forgotten during the awaits above.
     project.session(id).requests.push(request);
     void over?.then(() => request.giveUp());
@@ -66,11 +70,12 @@ export class ModelRequest {
 
   /** Follows a request that another version of the shim began, and knows as `earlier`. */
   static inherit(project: Project, work: Work, earlier?: ModelRequest): ModelRequest {
-    const { purpose, provider, model, baseUrl, text, tools, maxOutput, prefix } =
+    const { purpose, provider, model, baseUrl, text, tools, maxOutput, prefix, servedAs, account } =
       work.fact as RequestFact;
+    const details = { text, tools, maxOutput, prefix, servedAs, account };
     const id = work.session ?? "";
     const known = { purpose, provider, model, baseUrl };
-    const request = new ModelRequest(project, id, known, { text, tools, maxOutput, prefix }, work);
+    const request = new ModelRequest(project, id, known, details, work);
     request.transport = earlier?.transport;
     request.answered = earlier?.answered ?? false;
     project.session(id).requests.push(request);
@@ -78,16 +83,27 @@ export class ModelRequest {
     return request;
   }
 
-  private constructor(project: Project, id: string, known: Known, measured: Measured, work: Work) {
+  private constructor(project: Project, id: string, known: Known, details: Details, work: Work) {
     this.#project = project;
     this.work = work;
     this.purpose = known.purpose;
-    this.again = () => ModelRequest.admit(project, id, known, () => measured);
+    this.again = () => ModelRequest.admit(project, id, known, () => details);
+  }
+
+  /** The error that its response has shown so far, if any. */
+  get error(): string | undefined {
+    return this.#scanner?.error;
+  }
+
+  /** Tells the sidecar that the request is leaving, from when it counts against quotas. */
+  sent(transport: "http" | "websocket"): void {
+    this.transport = transport;
+    if (!(this.work.fact as RequestFact).sent) this.work.update({ sent: true });
   }
 
   /** Sends the request. Every failure is seen here, so the silence timer is not needed. */
   async send(fetch: () => Promise<Response>): Promise<Response> {
-    this.transport = "http";
+    this.sent("http");
     clearTimeout(this.#silence);
     try {
       return this.watch(await fetch());
@@ -106,7 +122,8 @@ export class ModelRequest {
 
   /** Tells the sidecar, once, that the provider has begun to answer. */
   responding(): void {
-    if (!(this.work.fact as RequestFact).responding) this.work.update({ responding: true });
+    if ((this.work.fact as RequestFact).responding) return;
+    this.work.update({ responding: true, headers: this.#scanner?.headers });
   }
 
   /** Returns a copy of the response that releases the permit however its body ends. */
@@ -115,7 +132,7 @@ export class ModelRequest {
     clearTimeout(this.#silence);
     if (this.#givenUp) this.work = this.#project.resume(this.work);
     this.#givenUp = false;
-    const scanner = new Scanner(response.ok);
+    const scanner = new Scanner(response);
     this.#scanner = scanner;
     const reader = response.body?.getReader();
     if (!reader) {
@@ -126,8 +143,8 @@ export class ModelRequest {
       pull: async (stream) => {
         try {
           const { done, value } = await reader.read();
-          if (response.ok) this.responding();
           if (value) scanner.read(value);
+          if (scanner.error === undefined) this.responding();
           if (!done) return stream.enqueue(value);
           void this.finish();
           stream.close();
@@ -142,10 +159,13 @@ export class ModelRequest {
     return new Response(body, response);
   }
 
-  /** Releases the permit. Resolves to whether the sidecar wants the request tried again at once. */
-  finish(): Promise<boolean> {
+  /**
+   * Releases the permit, and resolves to whether the sidecar wants the request tried again.
+   * `unseen` is the host's account of a failure, for a request that had no response to watch.
+   */
+  finish(unseen: Reply = {}): Promise<Verdict | undefined> {
     clearTimeout(this.#silence);
-    this.#verdict ??= this.#project.link.finish(this.work, this.#scanner?.end() ?? {});
+    this.#verdict ??= this.#project.link.finish(this.work, this.#scanner?.end() ?? unseen);
     return this.#verdict;
   }
 

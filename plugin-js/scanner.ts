@@ -3,6 +3,7 @@
 // A frame is read by its structure, because other parts of it can have the same keys. OpenAI
 // Responses echoes the tools' schemas, and a tool call's input can be an object of any shape.
 
+import { BedrockFrames } from "./bedrock.ts";
 import type { Reply } from "./sidecar/wire.ts";
 
 type Part = { error?: unknown; usage?: unknown } | null | undefined;
@@ -12,18 +13,27 @@ type Frame = NonNullable<Part> & {
   message?: Part; // Anthropic
   delta?: Part; // Cohere
   x_groq?: Part;
+  usageMetadata?: unknown; // Gemini
+  base_resp?: { status_code?: unknown }; // MiniMax
   choices?: Part[]; // Moonshot's usage, and OpenRouter's errors
 };
 
 // Nearly every frame is only a piece of the answer, and this spares parsing it.
-const WORTH_PARSING = /_tokens"|"error"(?!\s*:\s*null)/;
-const COUNT_NAME = /^\w{1,40}_tokens$/;
+const WORTH_PARSING =
+  /(_tokens|Tokens|TokenCount)"|"error"(?!\s*:\s*null)|"status_code"\s*:\s*[1-9]/;
+const COUNT_NAME = /^\w{1,40}(_tokens|Tokens|TokenCount)$/;
 const COUNT_BOUND = 1e9;
-const ERROR_BOUND = 1000;
+const ERROR_BOUND = 4000;
+// Only these cross the socket, since other headers can hold cookies and the names of accounts.
+const TELLS_OF_QUOTAS = /^(date|retry-after(-ms)?|(x|anthropic)-ratelimit-[\w-]{1,60})$/;
+const HEADER_BOUND = 64;
+const VALUE_BOUND = 100;
 
 export class Scanner {
+  readonly headers: Record<string, string>;
   readonly #ok: boolean;
-  readonly #decoder = new TextDecoder();
+  readonly #status: number;
+  readonly #decoder: { decode(chunk: Uint8Array, options: { stream: true }): string };
   readonly #usage: Record<string, number> = {};
   #error: string | undefined;
   /** Whether the body is JSON and not a stream of events. Its first character tells. */
@@ -32,9 +42,20 @@ export class Scanner {
   #inErrorEvent = false;
 
   /** Unless the response's status was `ok`, its whole body is the error. */
-  constructor(ok: boolean) {
+  constructor({ ok, status, headers }: Response) {
     this.#ok = ok;
+    this.#status = status;
     if (!ok) this.#error = "";
+    const isBedrock = ok && headers.get("content-type")?.includes("amazon.eventstream");
+    this.#decoder = isBedrock ? new BedrockFrames() : new TextDecoder();
+    const telling = [...headers].filter(
+      ([name, value]) => TELLS_OF_QUOTAS.test(name) && value.length <= VALUE_BOUND,
+    );
+    this.headers = Object.fromEntries(telling.slice(0, HEADER_BOUND));
+  }
+
+  get error(): string | undefined {
+    return this.#error?.slice(0, ERROR_BOUND);
   }
 
   read(chunk: Uint8Array): void {
@@ -57,7 +78,8 @@ export class Scanner {
       for (const line of this.#unread.split("\n")) this.#readLine(line);
     }
     this.#unread = "";
-    return { usage: this.#usage, error: this.#error?.slice(0, ERROR_BOUND) };
+    const reply = { usage: this.#usage, error: this.error };
+    return this.#ok ? reply : { ...reply, status: this.#status, headers: this.headers };
   }
 
   #readLine(line: string): void {
@@ -76,7 +98,9 @@ export class Scanner {
   }
 
   #readFrame(frame: Frame): void {
-    const { type, response, message, delta, x_groq, choices } = frame;
+    const { type, response, message, delta, x_groq, choices, usageMetadata, base_resp } = frame;
+    this.#count(usageMetadata);
+    if (base_resp?.status_code) this.#error = JSON.stringify({ base_resp });
     if (type === "error") this.#error = JSON.stringify(frame);
     for (const part of [frame, response, message, delta, x_groq, choices?.[0]]) {
       // The rest of the frame is left out, since it could push the error past the bound.

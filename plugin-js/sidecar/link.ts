@@ -5,7 +5,7 @@
 
 import { Connection } from "./connection.ts";
 import { type Notification, Refusal, type Rpc } from "./rpc.ts";
-import type { Notice, Plan, Reply, Wire } from "./wire.ts";
+import type { Notice, Plan, Reply, Verdict, Wire } from "./wire.ts";
 import { type Fact, failure, type Start, Work } from "./work.ts";
 
 type Options = Record<string, unknown> & {
@@ -17,6 +17,8 @@ const LEASE_VARIABLE = "OPENCODE_PERMITS_LEASE";
 // a longer one.
 const MAX_COMMAND = 256 * 1024;
 const STARTING = "waiting for the sidecar to start";
+// The sidecar can take a minute to tell a cap from an outage.
+const LONGEST_DOUBT_MS = 65_000;
 
 export class Link {
   readonly works = new Map<string, Work>();
@@ -56,8 +58,9 @@ export class Link {
 
   /** What the adapters must report. Until a sidecar has said, it is guessed from the options. */
   get plan(): Omit<Plan, "accepted" | "ttlMs"> {
-    const { pools, subagent, models } = this.#options ?? {};
-    const guess = { commands: !!pools, subagents: !!subagent, models: Object.keys(models ?? {}) };
+    const { pools, subagent, models, auto } = this.#options ?? {};
+    const keys = [...Object.keys(models ?? {}), ...(auto ? ["*"] : [])];
+    const guess = { commands: !!pools, subagents: !!subagent, models: keys };
     return this.#plan ?? { ...guess, precache: false, alignTools: false };
   }
 
@@ -107,11 +110,11 @@ export class Link {
     return work;
   }
 
-  /** End a model request. Resolves to whether it should be tried again at once. */
-  async finish(work: Work, outcome: Reply): Promise<boolean> {
+  /** End a model request. Resolves to undefined if no sidecar says what should become of it. */
+  async finish(work: Work, outcome: Reply): Promise<Verdict | undefined> {
     const verdict = this.#connection.rpc?.call("_host.finish", { id: work.id, outcome });
     work.end();
-    return (await within(1000, verdict))?.retry ?? false;
+    return within(outcome.error === undefined ? 1000 : LONGEST_DOUBT_MS, verdict);
   }
 
   /** Resolves once the grants that follow from the latest release have come, or after 5 ms. */

@@ -196,7 +196,18 @@ export interface Request {
    */
   purpose: string;
   provider: string;
+  /**
+   * Its key in opencode's config.
+   */
   model: string;
+  /**
+   * The id by which the provider knows the model.
+   */
+  servedAs?: string | null;
+  /**
+   * A few digits of a hash of the credential, to tell one account from another.
+   */
+  account?: string;
   baseUrl?: string | null;
   text?: TextSize;
   tools?: TextSize;
@@ -206,9 +217,17 @@ export interface Request {
    */
   prefix?: string | null;
   /**
-   * The response has begun.
+   * How many attempts the host makes, if the shim is able to make more itself.
+   */
+  attempts?: number | null;
+  sent?: boolean;
+  /**
+   * The response has begun, and not with an error.
    */
   responding?: boolean;
+  headers?: {
+    [k: string]: string;
+  };
 }
 /**
  * Counts from which tokens can be estimated without seeing the text.
@@ -254,6 +273,13 @@ export interface Reply {
     [k: string]: number;
   };
   error?: string | null;
+  /**
+   * Of an error that came in place of an answer, and not mid-stream.
+   */
+  status?: number | null;
+  headers?: {
+    [k: string]: string;
+  };
 }
 export interface Base {
   /**
@@ -310,9 +336,17 @@ export interface Admission {
 export interface Nothing {}
 export interface Verdict {
   /**
-   * The request died in a shared cache's overflow, and will run alone next time.
+   * Have the host try the request again at once.
    */
   retry: boolean;
+  /**
+   * Have the host try it again after its own backoff, even if it would have given up.
+   */
+  retryLater: boolean;
+  /**
+   * The host has no attempt left. Send the request again without it, after this long.
+   */
+  resendInMs: number | null;
 }
 export interface Notice {
   message: string;

@@ -8,7 +8,7 @@ import { BoundedMap } from "../bounded.ts";
 
 export const HEADER = "x-opencode-permits";
 
-type Watcher = (send: () => Promise<Response>, body: unknown) => Promise<Response>;
+type Watcher = (send: () => Promise<Response>, init: RequestInit | undefined) => Promise<Response>;
 
 const DIRECT = "direct";
 const WATCHER_BOUND = 200;
@@ -50,7 +50,7 @@ function intercept(): Map<string, Watcher> {
       if (id === DIRECT) return fetch(input, { ...init, headers, proxy: false } as RequestInit);
       const send = () => fetch(input, { ...init, headers });
       const watcher = byId.get(id);
-      return watcher ? watcher(send, init?.body) : send();
+      return watcher ? watcher(send, init) : send();
     },
   });
   return byId;

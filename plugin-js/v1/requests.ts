@@ -1,6 +1,7 @@
 // Model requests on v1. They wait in `chat.headers`, the last hook outside the host's timeouts.
 
 import type { Hooks } from "@opencode-ai/plugin";
+import { accountOf } from "../account.ts";
 import { baseOf, prefixHash } from "../base.ts";
 import { measure } from "../measure.ts";
 import type { Project } from "../project.ts";
@@ -8,6 +9,7 @@ import { ModelRequest } from "../request.ts";
 import type { TextSize } from "../sidecar/wire.ts";
 import { HEADER, watch, watchers } from "./fetch.ts";
 import type { HostEvent } from "./host.ts";
+import { sendForVerdict } from "./resend.ts";
 
 type Hook<Name extends keyof Hooks> = Parameters<Extract<Hooks[Name], (...args: never) => unknown>>;
 type Messages = Hook<"experimental.chat.messages.transform">[1]["messages"];
@@ -25,6 +27,9 @@ const TITLE_PROMPT = /^You are a title generator/;
 // No hook shows the tools. Until an agent's first request has shown them, assume that they are
 // the size of those of the build agent in 1.19.5.
 const BUILT_IN_TOOLS: TextSize = { words: 3600, letters: 16000, symbols: 2600 };
+// How many times v1 sends a request that keeps failing. A title is retried only by the AI SDK.
+const ATTEMPTS = 6;
+const TITLE_ATTEMPTS = 3;
 
 export class Requests {
   readonly #project: Project;
@@ -112,9 +117,15 @@ export class Requests {
     const known = { purpose, provider: model.providerID, model: model.id, baseUrl };
     const draft = this.#draft(sessionID);
     const request = await ModelRequest.admit(this.#project, sessionID, known, () => {
-      if (purpose === "title")
-        return { text: measure(draft.titleSystem, contentOf(draft.messages)) };
+      const key = provider.options?.apiKey ?? (provider as { key?: string }).key;
+      const identity = { servedAs: model.api?.id, account: accountOf(key) };
+      if (purpose === "title") {
+        const text = measure(draft.titleSystem, contentOf(draft.messages));
+        return { ...identity, attempts: TITLE_ATTEMPTS, text };
+      }
       return {
+        ...identity,
+        attempts: ATTEMPTS,
         text: measure(draft.system, contentOf(draft.messages)),
         tools: purpose === "primary" ? (this.#toolsOfAgent.get(agent) ?? BUILT_IN_TOOLS) : {},
         maxOutput: draft.maxOutput,
@@ -128,10 +139,10 @@ export class Requests {
 
   /** This is apart from `#admit` so that the watcher's closure does not keep the draft alive. */
   #follow(first: ModelRequest, agent: string | undefined): void {
-    watch(first.work.id, async (send, body) => {
-      if (agent && !this.#toolsOfAgent.has(agent)) this.#learnTools(agent, body);
+    watch(first.work.id, async (send, init) => {
+      if (agent && !this.#toolsOfAgent.has(agent)) this.#learnTools(agent, init?.body);
       const request = first.transport ? await first.again() : first;
-      return request ? request.send(send) : send();
+      return request ? sendForVerdict(request, send, init?.signal ?? undefined) : send();
     });
   }
 

@@ -7,6 +7,7 @@ import { ModelRequest } from "../request.ts";
 import type { Backlog } from "./backlog.ts";
 import { currentFiber, endOf, type Fiber } from "./fiber.ts";
 import type { Context, Listener } from "./host.ts";
+import { identities } from "./identity.ts";
 
 /** May change the draft. Resolves to the hash of its prefix and the tools it will really send. */
 export type Prepare = (draft: SessionContext) => Promise<Shared | undefined>;
@@ -40,18 +41,20 @@ export async function admitRequests(
     (draft) => void drafts.set(`${draft.sessionID} title`, { draft }),
   );
 
+  const identityOf = identities(ctx);
   await ctx.session.hook("model.request", async ({ sessionID, kind, model, baseURL }) => {
     const { draft, shared } = drafts.get(`${sessionID} ${kind}`) ?? {};
     drafts.delete(`${sessionID} ${kind}`);
     const known = { purpose: kind, provider: model.providerID, model: model.id, baseUrl: baseURL };
-    const measured = () => ({
+    const details = async () => ({
+      ...(await identityOf(model.providerID, model.id)),
       text: measure(draft?.system, draft?.messages),
       tools: measure(JSON.stringify(shared?.tools ?? draft?.tools)),
       maxOutput: draft?.options.maxTokens,
       prefix: shared?.prefix,
     });
     const over = endOf(currentFiber());
-    const request = await ModelRequest.admit(project, sessionID, known, measured, over);
+    const request = await ModelRequest.admit(project, sessionID, known, details, over);
     // A title has a fiber of its own, whatever its transport. Another plugin may generate text on
     // a fiber that never ends, so such a request keeps its silence timer until it goes over HTTP.
     if (kind === "title") request?.follow(over);
@@ -89,7 +92,7 @@ export async function admitRequests(
       if (kind === "compaction" || kind === "generate") request = await request?.again();
     }
     if (!request) return;
-    request.transport = "http";
+    request.sent("http");
     request.follow(endOf(fiber));
     if (fiber) sentOn.set(fiber, request);
   });
@@ -99,17 +102,21 @@ export async function admitRequests(
     if (request) exchange.response = request.watch(exchange.response);
   });
   await ctx.session.hook("experimental.ws.send", ({ sessionID, kind }) => {
-    const request = unanswered(sessionID, kind);
-    if (request) request.transport = "websocket";
+    unanswered(sessionID, kind)?.sent("websocket");
   });
   await ctx.session.hook("experimental.ws.receive", ({ sessionID, kind }) => {
     unanswered(sessionID, kind)?.responding();
   });
 
-  // The request may have had no response, as when its connection was refused.
+  // The request may have had no response, as when its connection was refused or is a WebSocket.
   await ctx.session.hook("retry", async (retry) => {
     const failed = latest(retry.sessionID, "primary", "compaction");
-    if (await failed?.finish()) retry.decision = { retry: true, delay: 0 };
+    const { message, status } = retry.error;
+    const verdict = await failed?.finish({ error: message.slice(0, 1000), status });
+    if (verdict?.retry) retry.decision = { retry: true, delay: 0 };
+    else if (verdict?.retryLater && !retry.decision.retry) {
+      retry.decision = { retry: true, delay: Math.min(2 ** (retry.attempt - 1), 10) * 1000 };
+    }
   });
 
   /** Ends the requests that were made before `event` and have had no HTTP response. */

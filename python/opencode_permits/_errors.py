@@ -42,6 +42,10 @@ class PermitTimeoutError(PermitsError, TimeoutError):
     """The wait for a permit passed its timeout."""
 
 
+class NotLoadedError(PermitsError):
+    """A model server could tell what it has loaded, but has not loaded the model."""
+
+
 class RpcError(PermitsError):
     """An error answer: raised by the sidecar's methods, and again in its clients."""
 

@@ -122,3 +122,17 @@ def test_version_and_completion(sidecar):
     assert "_OPENCODE_PERMITS_COMPLETE" in sidecar.cli("completion", "bash").stdout
     asked = {"_OPENCODE_PERMITS_COMPLETE": "bash_complete", "COMP_WORDS": "x st", "COMP_CWORD": "1"}
     assert sidecar.cli(env=asked).stdout.split() == ["plain,status", "plain,stop"]
+
+
+def test_check_prints_what_auto_means_and_warns_of_a_key_that_names_no_provider(sidecar):
+    keys = "zai/glm-5", "mine", "lm-studio", "claude-sonnet-4"
+    options = {"auto": True, "models": {key: {"concurrency": 1} for key in keys}}
+    config = {"provider": {"mine": {}}, "plugin": [["opencode-permits", options]]}
+    (sidecar.folder / "opencode.json").write_text(json.dumps(config))
+    checked = json.loads(sidecar.cli("check", "--json").stdout)
+    assert checked["options"]["models"]["*"] == {"concurrency": "auto", "tokens": "auto"}
+    typo, model = checked["warnings"]
+    assert typo.startswith("models.lm-studio names no provider")
+    assert typo.endswith('did you mean "lmstudio"?')
+    assert model.endswith('use "provider" or "provider/model"')
+    assert typo in sidecar.cli("doctor", check=False).stdout

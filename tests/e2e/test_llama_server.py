@@ -1,9 +1,11 @@
 """Six sessions on a real llama-server whose unified cache fits two of them."""
 
+import json
 import os
 
 import pytest
 
+from opencode_permits._sources.model_servers import discover
 from tests.harness import llama
 from tests.harness.hosts import V2, provider
 from tests.harness.wait import until
@@ -41,3 +43,31 @@ def test_auto_keeps_six_sessions_inside_the_cache(start, server, sidecar):
 def test_control_without_the_plugin_they_overflow_it(start, server):
     six_sessions(start, server, None)
     assert until(server.overflows, 60)
+
+
+def test_a_router_is_asked_without_loading_a_model(sidecar, tmp_path):
+    (tmp_path / "models").mkdir()
+    for name in ("one", "two"):
+        (tmp_path / f"models/{name}.gguf").symlink_to(llama.MODEL)
+    with llama.LlamaServer(tmp_path / "llama.log", 4096, models=tmp_path / "models") as router:
+
+        def states():
+            return [model["status"]["value"] for model in router.ask("/models")["data"]]
+
+        def doctor():
+            options = {"models": {"fake": {"tokens": "auto"}}}
+            config = {
+                "provider": {"fake": provider(router.url)},
+                "plugin": [["opencode-permits", options]],
+            }
+            (tmp_path / "opencode.json").write_text(json.dumps(config))
+            checks = json.loads(sidecar.cli("doctor", "--json", cwd=tmp_path, check=False).stdout)
+            return next(check for check in checks["checks"] if check["check"] == "models.fake")
+
+        assert (doctor()["status"], states()) == ("note", ["unloaded"] * 2)
+        router.ask("/models/load", {"model": "two"})
+        until(lambda: "loaded" in states())
+        assert (doctor()["detail"], states()[0]) == ("4096 tokens and 4 slots", "unloaded")
+        router.ask("/models/load", {"model": "one"})
+        until(lambda: states() == ["loaded"] * 2)
+        assert discover(router.url, "one") == ((4096, 4), True)

@@ -8,6 +8,8 @@ import subprocess
 from contextlib import suppress
 from http.client import HTTPConnection
 
+import psutil
+
 from .binaries import CACHE
 from .hosts import free_port
 from .wait import until
@@ -81,32 +83,13 @@ def write_model(width=64):
 
 
 class LlamaServer:
-    def __init__(self, log, context, *flags):
+    def __init__(self, log, context, cache="--kv-unified", models=None):
+        """With `models`, a folder of them, it is a router."""
         self.port, self.log = free_port(), log
         self.url = f"http://127.0.0.1:{self.port}/v1"
-        argv = [
-            SERVER,
-            "-m",
-            MODEL,
-            "--port",
-            self.port,
-            "--host",
-            "127.0.0.1",
-            "--offline",
-            "-t",
-            1,
-        ]
-        argv += [
-            "--kv-unified",
-            "-np",
-            4,
-            "-c",
-            context,
-            "--jinja",
-            "--chat-template",
-            TEMPLATE,
-            *flags,
-        ]
+        argv = [SERVER, *(["--models-dir", models] if models else ["-m", MODEL])]
+        argv += ["--port", self.port, "--host", "127.0.0.1", "--offline", "-t", 1]
+        argv += [cache, "-np", 4, "-c", context, "--jinja", "--chat-template", TEMPLATE]
         with log.open("w") as output:
             self._process = subprocess.Popen(list(map(str, argv)), stdout=output, stderr=output)
 
@@ -120,7 +103,8 @@ class LlamaServer:
         return self
 
     def __exit__(self, *_):
-        self._process.kill()
+        for process in (*psutil.Process(self._process.pid).children(), self._process):
+            process.kill()
         self._process.wait()
 
     def ask(self, path, body=None):

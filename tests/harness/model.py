@@ -16,6 +16,7 @@ class ScriptedModel:
     def __init__(self):
         self.exchanges = []
         self.pages = {}  # what GET answers, by path
+        self.fetched = []
         # Tests replace this to stand between each request and its script.
         self.serve = self.follow_script
         self._scripts = []
@@ -33,6 +34,7 @@ class ScriptedModel:
                 exchange.ended = min(exchange.ended, time.time())
 
             def do_GET(self):
+                model.fetched.append(self.path)
                 page = model.pages.get(self.path.partition("?")[0])
                 self.send_response(404 if page is None else 200)
                 self.end_headers()

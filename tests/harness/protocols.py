@@ -18,7 +18,7 @@ class Exchange:
         self.path, self.headers = handler.path, handler.headers
         self.raw, self.body = raw, json.loads(raw)
         self.began, self.ended = time.time(), float("inf")
-        self.status = None
+        self.status, self.reply_headers = None, {}
         self.usage = {"prompt_tokens": len(raw) // 4, "completion_tokens": 5}
         self.is_title = bool(re.search("You are a title generator|You name conversations", raw))
         self.script, self.step = self._place()
@@ -40,6 +40,8 @@ class Exchange:
             self.status = status
             self.handler.send_response(status)
             self.handler.send_header("Content-Type", kind)
+            for name, value in self.reply_headers.items():
+                self.handler.send_header(name, value)
             self.handler.end_headers()
 
     def send(self, data, event=None):
@@ -68,9 +70,13 @@ class Exchange:
         self.send("[DONE]")
 
     def refuse(self, status, error):
+        self.reply(status, {"error": error})
+
+    def reply(self, status, body, headers=()):
         self.ended = time.time()
+        self.reply_headers |= dict(headers)
         self.begin(status, "application/json")
-        self.handler.wfile.write(json.dumps({"error": error}).encode())
+        self.handler.wfile.write(json.dumps(body).encode() if body else b"")
 
 
 class AnthropicExchange(Exchange):

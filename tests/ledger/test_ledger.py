@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from opencode_permits._ledger import Claim, Entry, Ledger, Rank
+from opencode_permits._ledger import Claim, Entry, Ledger, Rank, Room
 
 
 def ask(ledger, *claims):
@@ -50,9 +50,9 @@ def test_a_stream_of_light_waiters_does_not_starve_one_that_needs_two_pools():
 
 def test_a_pools_own_limit_moves_for_waiters_that_name_none():
     ledger = Ledger()
-    ledger.set_limit("p", 1)
+    ledger.set_room("p", Room(1))
     _, second, third = (ask(ledger, ("p", None)) for _ in range(3))
-    ledger.set_limit("p", 2)
+    ledger.set_room("p", Room(2))
     assert (ledger.grant(0), third.granted) == ([second], None)
 
 

@@ -13,7 +13,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from opencode_permits._ledger import Claim, Entry, Ledger, Pool, Rank, lobby
+from opencode_permits._ledger import Claim, Entry, Ledger, Pool, Rank, Room, lobby
 
 POOLS = st.sampled_from("abc")
 CLAIMS = st.lists(
@@ -28,6 +28,9 @@ CLAIMS = st.lists(
     unique_by=lambda claim: claim.pool,
 ).map(tuple)
 RANKS = st.builds(Rank, st.integers(0, 1), st.integers(0, 30))
+ROOMS = st.builds(
+    Room, st.integers(0, 4), st.sampled_from([0, 0, 1, 3]), st.sampled_from([None, None, 0, 1, 2])
+)
 SEEDED = settings(
     derandomize=True, database=None, deadline=None, max_examples=150, stateful_step_count=50
 )
@@ -51,7 +54,7 @@ class Promises(RuleBasedStateMachine):
         self.live = {}
         self.ended = []
         self.overrides = {}
-        self.own_limits = {}
+        self.rooms = dict.fromkeys("abc", Room())
 
     def pick(self, index):
         return list(self.live)[index % len(self.live)]
@@ -102,10 +105,10 @@ class Promises(RuleBasedStateMachine):
         self.live[entry].claims = claims
         self.live[entry].place = rank, entry.serial
 
-    @rule(pool=POOLS, limit=st.integers(0, 4))
-    def set_limit(self, pool, limit):
-        self.ledger.set_limit(pool, limit)
-        self.own_limits[pool] = limit
+    @rule(pool=POOLS, room=ROOMS)
+    def set_room(self, pool, room):
+        self.ledger.set_room(pool, room)
+        self.rooms[pool] = room
 
     @rule(pool=POOLS, limit=st.none() | st.integers(0, 4))
     def override(self, pool, limit):
@@ -162,19 +165,25 @@ class Promises(RuleBasedStateMachine):
 
     def is_over(self, pool, counted):
         claims = [claim for claim in counted if claim.pool == pool]
-        limit = self.overrides.get(pool)
+        limit, room = self.overrides.get(pool), self.rooms[pool]
+        if room.ceiling is not None and len(claims) > room.ceiling:
+            return True
         if limit is None:
-            named = [self.own_limits.get(pool) if c.limit is None else c.limit for c in claims]
+            named = [room.limit if c.limit is None else c.limit for c in claims]
             limit = min(filter(None, named), default=0)
-        too_heavy = limit and sum(claim.weight for claim in claims) > limit
-        return len(claims) > 1 and (too_heavy or any(claim.alone for claim in claims))
+        too_heavy = limit and room.spent + sum(claim.weight for claim in claims) > limit
+        shared_with_alone = len(claims) > 1 and any(claim.alone for claim in claims)
+        return (len(claims) > 1 or room.spent) and (too_heavy or shared_with_alone)
 
     @invariant()
     def usage_follows_from_the_leases(self):
         used, alone = {}, set()
         for expected in self.live.values():
             for claim in expected.claims:
-                used[claim.pool] = used.get(claim.pool, 0) + claim.weight * expected.held
+                used[claim.pool] = (
+                    used.get(claim.pool, self.rooms[claim.pool].spent)
+                    + claim.weight * expected.held
+                )
                 alone |= {claim.pool} if claim.alone and expected.held else set()
         pools = self.ledger.pools
         used |= {name: max(used[name], pools[name].limit) for name in alone}
@@ -183,6 +192,8 @@ class Promises(RuleBasedStateMachine):
 
     def teardown(self):
         # No deadlock and no leak: left alone, every waiter gets its turn and is reclaimed.
+        for pool in self.rooms:
+            self.ledger.set_room(pool, Room())
         for _ in range(len(self.live) + 2):
             self.now += 100
             list(self.reclaim())

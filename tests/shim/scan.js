@@ -1,12 +1,12 @@
-// scan.js SHIM < {"ok", "body"}: prints what the scanner makes of a body that comes whole, and of
+// scan.js SHIM < {"response", "body"}: prints what the scanner makes of a body, in hex, that comes whole, and of
 // the same body when it comes byte by byte.
 
 const { Scanner } = await import(`${process.argv[2]}/scanner.ts`);
-const { ok, body } = await Bun.stdin.json();
-const bytes = new TextEncoder().encode(body);
+const { response, body } = await Bun.stdin.json();
+const bytes = Buffer.from(body, "hex");
 
 function scan(size) {
-  const scanner = new Scanner(ok);
+  const scanner = new Scanner(new Response(null, response));
   for (let at = 0; at < bytes.length; at += size) scanner.read(bytes.subarray(at, at + size));
   return scanner.end();
 }

@@ -1,6 +1,7 @@
 """What the shim reads out of a model's response."""
 
 import json
+import struct
 import subprocess
 from pathlib import Path
 
@@ -18,9 +19,11 @@ TEXT = {"choices": [{"delta": {"content": json.dumps(LOOKALIKE)}}]}
 
 @pytest.fixture
 def scan(tmp_path):
-    def scan(body, ok=True):
+    def scan(body, status=200, headers=()):
         argv = [opencode("v2"), HERE / "scan.js", HERE.parents[1] / "plugin-js"]
-        given = json.dumps({"ok": ok, "body": body})
+        response = {"status": status, "headers": dict(headers)}
+        body = body if isinstance(body, bytes) else body.encode()
+        given = json.dumps({"response": response, "body": body.hex()})
         env = {"BUN_BE_BUN": "1", "HOME": tmp_path}
         whole, split = json.loads(subprocess.check_output(argv, input=given, env=env, text=True))
         assert whole == split
@@ -74,4 +77,30 @@ def test_an_error_under_status_200_is_found(scan, shape):
 
 
 def test_under_an_error_status_the_body_is_the_error(scan):
-    assert scan("é" * 2000, ok=False) == {"usage": {}, "error": "é" * 1000}
+    assert scan("é" * 5000, 500) == {"usage": {}, "error": "é" * 4000, "status": 500, "headers": {}}
+
+
+def test_geminis_usage(scan):
+    usage = {"promptTokenCount": 70, "candidatesTokenCount": 5}
+    assert scan(data({"candidates": [], "usageMetadata": usage})) == {"usage": usage}
+
+
+def test_bedrocks_usage_and_exceptions(scan):
+    def frame(kind, payload):
+        headers, payload = b"\x0b:event-type\x07\x00\x08" + kind, json.dumps(payload).encode()
+        prelude = struct.pack(">III", 16 + len(headers) + len(payload), len(headers), 0)
+        return prelude + headers + payload + b"\xff\n\xff\n"
+
+    usage = {"inputTokens": 70, "outputTokens": 5}
+    body = frame(b"contentBlockDelta", {"delta": {"text": "é"}}) + frame(
+        b"metadata", {"usage": usage}
+    )
+    headers = {"content-type": "application/vnd.amazon.eventstream"}
+    assert scan(body, headers=headers) == {"usage": usage}
+    throttled = scan(frame(b"throttlingException", {"message": "Slow"}), headers=headers)
+    assert throttled["error"] == 'throttlingException {"message": "Slow"}'
+
+
+def test_only_headers_that_tell_of_quotas_are_passed_on(scan):
+    headers = {"Retry-After": "3", "x-ratelimit-limit-tokens": "9", "Set-Cookie": "s", "x-org": "o"}
+    assert list(scan("", 429, headers)["headers"]) == ["retry-after", "x-ratelimit-limit-tokens"]

@@ -5,6 +5,7 @@ import functools
 import time
 from itertools import count
 
+from opencode_permits._history.store import Store
 from opencode_permits._rpc.connection import Connection
 from opencode_permits._rpc.methods import METHODS
 from opencode_permits._scheduler import Clock, Scheduler
@@ -46,11 +47,24 @@ class TestClock(Clock):
         await over.wait()
 
 
+class NoMemory:
+    trouble = None
+
+    def recall(self, *_):
+        return ()
+
+    def keep(self, *_, **__):
+        pass
+
+    forget = keep
+
+
 class Machine:
-    def __init__(self):
+    def __init__(self, store_file=None):
         self.clock = TestClock()
         self.scheduler = Scheduler(self.clock)
-        self.services = wire(self.scheduler, stop=None)
+        self.store = Store(store_file, self.clock.now) if store_file else NoMemory()
+        self.services = wire(self.scheduler, self.store, stop=None)
         self.ids = map("w{}".format, count())
         self.pass_time = self.clock.advance
 
@@ -79,6 +93,7 @@ class Peer:
         """A task that ends when the work is admitted. It has an `.id`, and `.end()` ends it."""
         id = params.pop("id", None) or next(self.machine.ids)
         task = asyncio.create_task(self._handle(method, {"id": id, **params}))
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())  # none is logged
         task.id, task.end = id, lambda: self.connection.client.release(id)
         return task
 

@@ -4,7 +4,7 @@ import pytest
 
 from opencode_permits._errors import RpcError
 from opencode_permits._history import notices
-from opencode_permits._limits.loaded import Capacity
+from opencode_permits._limits.loaded import Capacity, Loaded
 from opencode_permits._scheduler import events
 from opencode_permits._sources import model_servers
 from tests.simulation.stand_ins import Shim, admitted, on_a_loop, settle
@@ -203,8 +203,8 @@ async def test_a_listener_that_fails_stops_no_grant():
 
 @on_a_loop
 async def test_a_discovered_limit_moves_without_changing_any_waiter(monkeypatch):
-    loaded = {"m": Capacity(10**6, 1), "small": Capacity(10**6, 2)}
-    monkeypatch.setattr(model_servers, "discover", lambda url, model: loaded[model])
+    loaded = {"m": Capacity(10**6, 1)}
+    monkeypatch.setattr(model_servers, "discover", lambda _, model, __: Loaded(loaded[model]))
     shim, heard = Shim({"models": {"p": {"concurrency": "auto"}}}), []
     first, *rest = (shim.request([f"s{n}"]) for n in range(6))
     await first

@@ -1,18 +1,32 @@
-"""Admits the model requests of every project, and learns from how they end."""
+"""Admits the model requests of every project, and passes on how they end to what learns from it."""
 
-from collections.abc import Hashable
-from typing import Protocol
+import time
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 from .._config.options import Options
 from .._ledger import Claims
-from .._outcome import Usage
+from .._limits.gate import Attempt
+from .._limits.per_minute import MINUTE
+from .._outcome import Meaning, Outcome, Resend
 from .._policy import requests
-from .._policy.facts import Request
-from .._policy.tokens import Estimator, thread_of
+from .._policy.facts import Reply, Request
+from .._policy.refusals import meaning_of
+from .._policy.resends import History, Verdict, verdict_for
+from .._policy.tokens import Estimator, thread_of, usage_in
 from .._recent import Recent
-from .._scheduler import Scheduler, Work
+from .._scheduler import Alarm, Scheduler, Work
 from .discovery import Discovery
+from .memory import Memory
+from .providers import Providers
+from .quotas import Quotas
 from .warm_up import WarmUps
+
+# A request that has been sent is taken to have reached the provider within this time.
+_IN_TRANSIT = 1.0
+# A request that comes this long after a failure is no retry of it.
+_RETRY_COMES_WITHIN = 360.0
 
 
 class Sender(Protocol):
@@ -23,55 +37,177 @@ class Sender(Protocol):
     def warn(self, message: str) -> None: ...
 
 
+class _Failed(NamedTuple):
+    history: History
+    at: float
+
+
+@dataclass(eq=False)
+class _Flight:
+    """A request from when it queues for its model's pools until it ends."""
+
+    request: Request
+    sender: Sender
+    history: History
+    quota_claims: Claims = ()
+    attempt: Attempt | None = None
+    received: float | None = None
+    """The latest time by which the provider has had it."""
+    minute_ends: Alarm | None = None
+
+    @property
+    def rules(self) -> list[requests.Rule]:
+        return requests.rules_for(self.sender.options, self.request)
+
+    @property
+    def adapts(self) -> bool:
+        return any(rule.adapts for rule in self.rules)
+
+
 class ModelRequests:
-    def __init__(self, scheduler: Scheduler) -> None:
+    def __init__(self, scheduler: Scheduler, memory: Memory) -> None:
         self._scheduler = scheduler
+        self._clock = scheduler.clock
+        self._memory = memory
+        self._flights: dict[Work, _Flight] = {}
+        self._failures: Recent[Hashable, _Failed] = Recent()
         self._estimator = Estimator()
-        self._discovery = Discovery(scheduler)
         self._warm_ups = WarmUps(scheduler)
-        self._overflowed: Recent[Hashable, bool] = Recent()
+        self._discovery = Discovery(scheduler, memory)
+        self._quotas = Quotas(scheduler, memory)
+        self._providers = Providers(scheduler, memory, self._is_first_attempt)
 
     async def admit(self, work: Work, request: Request, sender: Sender) -> None:
         if request.prefix and len(request.lineage) > 1 and not work.restated:
             await self._warm_ups.wait(work, request.prefix)
-        discovers = _needs_discovery(sender.options, request) and not work.outcome
-        if discovers and (trouble := await self._discovery.follow(work, request)):
-            sender.warn(
-                f'"auto" cannot tell what {request.provider} has loaded, so it admits one'
+        if work.outcome:
+            raise work.outcome.error()
+        flight = self._flights[work] = _Flight(request, sender, self._history_of(request))
+        work.resent = flight.history.resent
+        await self._ask_the_server(work, flight)
+        if self._memory.trouble and flight.rules:
+            sender.warn(self._memory.trouble)
+
+        stage = self._scheduler.ask(work, lambda: self._claims(work, flight), held=work.restated)
+        if stage.waiting:
+            self._providers.review()
+        await self._scheduler.wait(work, stage)
+        if keys := self._gate_keys(flight):
+            flight.attempt = self._providers.send(keys, adaptive=flight.adapts)
+        self.update(work, request)
+
+    def update(self, work: Work, request: Request) -> None:
+        """The request has been sent, or its answer has begun."""
+        if request.responding and request.prefix:
+            self._warm_ups.responding(work, request.prefix)
+        if (flight := self._flights.get(work)) is None or flight.attempt is None:
+            return
+        if request.sent or request.responding:
+            self._note_receipt(work, flight, within=0 if request.responding else _IN_TRANSIT)
+        if request.responding and flight.attempt.answered_at is None:
+            self._learn_quotas(flight, request.headers)
+            self._providers.answering(flight.attempt)
+
+    async def finish(self, work: Work, reply: Reply) -> Verdict:
+        """End a request with what its provider replied, and say whether to send it again."""
+        flight, usage, refusal = self._flights.get(work), usage_in(reply.usage), None
+        if reply.error is not None:
+            refusal = meaning_of(reply.status, reply.headers, reply.error, time.time())
+        if flight:
+            self._estimator.learn(flight.request, usage)
+            if refusal and refusal.meaning is Meaning.QUOTA:
+                self._learn_quotas(flight, reply.headers)
+        self._scheduler.end([work], Outcome(usage=usage, refusal=refusal))
+        if flight is None or flight.attempt is None:
+            return Verdict(Resend.NO)
+        thread = thread_of(flight.request)
+        if refusal is None or (refusal.meaning is Meaning.FINAL and not flight.history.alone):
+            self._failures.pop(thread, None)
+            return Verdict(Resend.NO)
+        resend = await self._providers.verdict(flight.attempt)
+        others_succeed = self._providers.others_succeed(flight.attempt)
+        verdict, history = verdict_for(
+            flight.request, flight.history, refusal, resend, others_succeed=others_succeed
+        )
+        self._failures[thread] = _Failed(history, self._clock.now())
+        return verdict
+
+    def ended(self, work: Work, outcome: Outcome) -> None:
+        """Called before the request's permits go to another, so that limits move first."""
+        if (flight := self._flights.pop(work, None)) is None:
+            return
+        self._clock.cancel(flight.minute_ends)
+        if flight.attempt:
+            now, refusal = self._clock.now(), outcome.refusal
+            overflow = refusal is not None and refusal.meaning is Meaning.OVERFLOW
+            budgeted = any(rule.options.tokens for rule in flight.rules)
+            if refusal and overflow and budgeted and self._discovery.overflowed(work):
+                # A budget of tokens is the cure, and the number of requests is not to blame.
+                refusal = refusal._replace(meaning=Meaning.FINAL)
+            received = min(flight.received or now, now)
+            self._quotas.settle(flight.quota_claims, outcome, received, self._flights)
+            self._providers.end(flight.attempt, refusal)
+        self._discovery.ended(work)
+
+    def notes(self) -> dict[str, str]:
+        """What has been learnt of each pool and why, for people."""
+        return self._providers.notes() | self._quotas.notes() | self._discovery.notes()
+
+    def forget(self, pool: str) -> None:
+        self._providers.forget(pool)
+        self._quotas.forget(pool, self._flights)
+        self._discovery.forget(pool)
+
+    async def _ask_the_server(self, work: Work, flight: _Flight) -> None:
+        if not (asking := [rule for rule in flight.rules if rule.asks_server]):
+            return
+        local_only = all(rule.catch_all for rule in asking)
+        trouble = await self._discovery.follow(work, flight.request, local_only=local_only)
+        if trouble and not local_only:
+            flight.sender.warn(
+                f'"auto" cannot tell what {flight.request.provider} has loaded, so it admits one'
                 f" request at a time ({trouble})"
             )
-        alone = thread_of(request) in self._overflowed
 
-        def wants() -> Claims:
-            prompt = self._estimator.prompt(request)
-            discovered = self._discovery.is_followed(work, request)
-            return requests.request_claims(
-                sender.options, request, prompt=prompt, discovered=discovered, alone=alone
+    def _claims(self, work: Work, flight: _Flight) -> Claims:
+        request, rules, gates = flight.request, flight.rules, self._gate_keys(flight)
+        reserve = requests.output_reserve(rules, request)
+        tokens = self._estimator.prompt(request) + reserve
+        quotas = requests.quota_claims(rules, tokens)
+        if flight.adapts:
+            uncached = max(self._estimator.uncached(request) + reserve, 1)
+            quotas += self._quotas.stated_claims(gates[0], quotas, uncached)
+        # An answer may stream for longer than the minute in which its request counts.
+        counts = flight.received is None or self._clock.now() < flight.received + MINUTE
+        flight.quota_claims = quotas if counts else ()
+        server, alone = self._discovery.server_of(work), flight.history.alone
+        at_once = requests.concurrency_claims(rules, gates, server, tokens=tokens, alone=alone)
+        return at_once + flight.quota_claims
+
+    def _gate_keys(self, flight: _Flight) -> list[str]:
+        request = flight.request
+        suffix = self._providers.suffix(request.provider, request.account) if flight.adapts else ""
+        return requests.gate_keys(flight.rules, request, suffix)
+
+    def _note_receipt(self, work: Work, flight: _Flight, within: float) -> None:
+        received = self._clock.now() + within
+        if flight.received is None or received < flight.received:
+            flight.received = received
+            self._clock.cancel(flight.minute_ends)
+            flight.minute_ends = self._clock.call_at(
+                received + MINUTE, lambda: self._scheduler.refresh([work])
             )
 
-        await self._scheduler.take(work, wants)
+    def _learn_quotas(self, flight: _Flight, headers: Mapping[str, str]) -> None:
+        if not (headers and flight.adapts):
+            return
+        if self._quotas.learn(self._gate_keys(flight)[0], headers, self._flights):
+            self._providers.keep_accounts()
 
-    def responding(self, work: Work, request: Request) -> None:
-        if request.prefix:
-            self._warm_ups.responding(work, request.prefix)
+    def _history_of(self, request: Request) -> History:
+        failed = self._failures.get(thread_of(request))
+        is_retry = failed and self._clock.now() - failed.at < _RETRY_COMES_WITHIN
+        return failed.history if failed and is_retry else History()
 
-    def answered(self, options: Options, request: Request, usage: Usage, error: str | None) -> bool:
-        """True if the request should be tried again at once, now alone."""
-        self._estimator.learn(request, usage.prompt)
-        if _needs_discovery(options, request):
-            self._discovery.probe(request)  # this request may have made the server load its model
-        thread = thread_of(request)
-        if requests.is_overflow(error) and requests.entries_for(options, request):
-            was_alone = thread in self._overflowed
-            self._overflowed[thread] = True
-            return not was_alone
-        if error is None:
-            self._overflowed.pop(thread, None)
-        return False
-
-    def ended(self, work: Work, request: Request) -> None:
-        self._discovery.ended(work, request)
-
-
-def _needs_discovery(options: Options, request: Request) -> bool:
-    return any(map(requests.needs_discovery, requests.entries_for(options, request).values()))
+    def _is_first_attempt(self, work: Work) -> bool:
+        return work in self._flights and not self._flights[work].history.failures

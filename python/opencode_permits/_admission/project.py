@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from .._config.options import CONTAINER_TOOLS, SUBAGENT_TOOLS, Options
 from .._config.validate import validate
 from .._errors import Code, PermitsError, RpcError
-from .._outcome import LAPSED, Outcome
+from .._outcome import LAPSED, Outcome, Resend
 from .._policy import calls
 from .._policy.facts import Call, Fact, Reply, Request, Subagent
-from .._policy.tokens import usage_in
+from .._policy.resends import Verdict
 from .._scheduler import About, Work
 from .background_shells import BackgroundShells
 from .client import Client
@@ -75,18 +75,14 @@ class Project:
         if isinstance(fact, Call) and fact.shell:
             self._subagents.stop(fact.session, work)
             self._shells.watch()
-        if isinstance(fact, Request) and fact.responding:
-            self._models.responding(work, fact)
+        if isinstance(fact, Request):
+            self._models.update(work, fact)
 
-    def finish(self, id: str, reply: Reply) -> bool:
-        """End a model request. True if it should be tried again at once."""
-        work, usage = self._client.works.get(id), usage_in(reply.usage)
-        fact = self._facts.get(work) if work else None
-        retry = isinstance(fact, Request) and self._models.answered(
-            self.options, fact, usage, reply.error
-        )
-        self._client.release(id, Outcome(usage=usage))
-        return retry
+    async def finish(self, id: str, reply: Reply) -> Verdict:
+        """End a model request, and say whether to send it again."""
+        if work := self._client.works.get(id):
+            return await self._models.finish(work, reply)
+        return Verdict(Resend.NO)
 
     def warn(self, message: str) -> None:
         """Each warning is given once for each set of options."""
@@ -99,7 +95,7 @@ class Project:
         fact = self._facts.pop(work)
         self._subagents.stop(fact.session, work)
         if isinstance(fact, Request):
-            self._models.ended(work, fact)
+            self._models.ended(work, outcome)
         if outcome is LAPSED:
             # The shim renews all its work at once, so opencode is frozen. Left queued, each of
             # its waiters would be granted in turn and waste a TTL. It restates when it wakes.

@@ -7,20 +7,20 @@ from typing import Any, Literal, NamedTuple
 from .._client.connection import call
 from .._client.limits import usable_memory
 from .._config.document import Document, with_options
-from .._config.options import Options, TurnOptions
+from .._config.options import ANY_PROVIDER, Options, TurnOptions
 from .._config.paths import plugin_folder
+from .._config.providers import configured, provider_named, unknown_keys
 from .._config.validate import cautions
-from .._errors import OutOfReachError, PermitsError
+from .._errors import NotLoadedError, OutOfReachError, PermitsError
 from .._home import home
+from .._limits.loaded import Loaded
 from .._limits.turns import turn_limit
-from .._policy.requests import needs_discovery
+from .._policy.requests import Rule
 from .._sources.model_servers import discover
 from .._version import VERSION
 from .install import documents_here
 from .opencode import OLDEST, Version, dotted, version_of
 from .output import tell
-
-_LM_STUDIO_URL = "http://127.0.0.1:1234/v1"
 
 
 class Finding(NamedTuple):
@@ -42,7 +42,8 @@ def findings() -> Iterator[Finding]:
         yield Finding("ok", "config", ", ".join(d.name for d in documents) or "no file yet")
         yield _entry(listed[-1][0] if listed else None, version)
         for _, options in listed[-1:]:
-            yield from (Finding("note", "options", caution) for caution in cautions(options))
+            warnings = cautions(options) + unknown_keys(options, documents)
+            yield from (Finding("note", "options", warning) for warning in warnings)
             yield from _model_servers(options, documents)
     yield from _sidecar()
 
@@ -91,30 +92,38 @@ def _entry(document: Document | None, version: Version | None) -> Finding:
 
 
 def _model_servers(options: Options, documents: list[Document]) -> Iterator[Finding]:
-    for key in (key for key, entry in options.models.items() if needs_discovery(entry)):
-        provider, _, model = key.partition("/")
-        url = _base_url(provider, documents)
-        if url is None:
-            yield Finding("note", f"models.{key}", "no config gives its URL, so it was not asked")
+    for key, entry in options.models.items():
+        if not Rule(key, entry).asks_server:
             continue
-        try:
-            tokens, slots = discover(url, model or None)
-        except PermitsError as error:
-            fix = 'start the server and load the model, or give numbers in place of "auto"'
-            yield Finding("fault", f"models.{key}", str(error), fix)
-        else:
-            yield Finding("ok", f"models.{key}", f"{tokens} tokens and {slots} slots")
+        if key != ANY_PROVIDER:
+            yield _model_server(key, documents)
+            continue
+        for name, provider in configured(documents).items():
+            if name not in options.models:
+                try:
+                    detail = _loaded(discover(provider.url, None, local_only=True))
+                except PermitsError as error:
+                    detail = f"its limit is learnt from refusals ({error})"
+                yield Finding("ok", f"provider {name}", detail)
 
 
-def _base_url(provider: str, documents: list[Document]) -> str | None:
-    for document in reversed(documents):
-        for providers, settings in (("providers", "settings"), ("provider", "options")):
-            match document.data.get(providers):
-                case dict(known) if isinstance(known.get(provider), dict):
-                    match known[provider].get(settings):
-                        case {"baseURL": str(url)}:
-                            return url
-    return _LM_STUDIO_URL if provider == "lmstudio" else None
+def _model_server(key: str, documents: list[Document]) -> Finding:
+    name, _, model = key.partition("/")
+    provider, check = provider_named(name, documents), f"models.{key}"
+    if provider.url is None:
+        return Finding("note", check, "no config gives its URL, so it was not asked")
+    try:
+        loaded = discover(provider.url, provider.served_ids.get(model, model) or None)
+    except NotLoadedError as error:
+        return Finding("note", check, f"{error}, so one request is admitted at a time until it is")
+    except PermitsError as error:
+        fix = 'start the server, or give numbers or "adaptive" in place of "auto"'
+        return Finding("fault", check, str(error), fix)
+    return Finding("ok", check, _loaded(loaded))
+
+
+def _loaded(loaded: Loaded) -> str:
+    return f"{loaded.capacity.tokens} tokens and {loaded.capacity.slots} slots"
 
 
 def _sidecar() -> Iterator[Finding]:

@@ -2,6 +2,7 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -100,6 +101,7 @@ def check(file: Path | None, as_json: bool) -> None:
       opencode-permits check ~/.config/opencode/opencode.json
     """
     from .._config.document import Document, with_options
+    from .._config.providers import unknown_keys
     from .._config.validate import cautions
 
     try:
@@ -117,6 +119,9 @@ def check(file: Path | None, as_json: bool) -> None:
     document, options = listed[-1]
     warnings = [f"its options replace those in {other.name}" for other, _ in listed[:-1]]
     warnings += cautions(options)
+    with suppress(PermitsError):  # the providers of FILE may be defined in any of the others
+        documents = documents + documents_here() if file else documents
+    warnings += unknown_keys(options, documents)
     given = options.model_dump(by_alias=True, exclude_unset=True)
     if as_json:
         print_json({"ok": True, "file": document.name, "options": given, "warnings": warnings})

@@ -67,7 +67,9 @@ def top(once: bool, as_json: bool) -> None:
 @click.command()
 @click.argument("pool")
 @click.argument("limit", metavar="[N]", required=False, type=click.IntRange(min=0))
-@click.option("--reset", is_flag=True, help="Go back to the configured limits.")
+@click.option(
+    "--reset", is_flag=True, help="Go back to the configured limits, and forget what was learnt."
+)
 def limit(pool: str, limit: int | None, reset: bool) -> None:
     """Set POOL's limit to N now, and until --reset. 0 is no limit.
 
@@ -78,13 +80,17 @@ def limit(pool: str, limit: int | None, reset: bool) -> None:
       opencode-permits limit builds --reset
     """
     from .._client.connection import call
+    from .._policy.pools import is_within
 
     if reset == (limit is not None):
         raise click.UsageError("give either N or --reset")
-    known = [row["name"] for row in call("lease.list")["pools"]]
+    rows = [row for row in call("lease.list")["pools"] if is_within(row["name"], pool)]
     call("pool.limit", {"name": pool, "limit": limit})
     say(f"{pool} follows its configured limits." if reset else f"{pool} has a limit of {limit}.")
-    if pool not in known:
+    forgotten = [row for row in rows if reset and "note" in row]
+    for row in forgotten:
+        say(f"Forgot, of {row['name']}: {row['note']}.")
+    if not forgotten and pool not in [row["name"] for row in rows]:
         say("Nothing uses that pool now; `opencode-permits status` gives pools' names.", err=True)
 
 

@@ -28,6 +28,8 @@ def status_text(listing: Listing) -> str:
 def _pool_lines(pool: Row, listing: Listing) -> Iterator[str]:
     limit = f"of {pool['limit']}" if pool["limit"] else "(no limit)"
     yield f"  {pool['name']}: {pool['used']} {limit} in use, {pool['waiting']} waiting"
+    if "note" in pool:
+        yield f"    {pool['note']}"
     if pool["overridden"]:
         yield "    set with `opencode-permits limit`, in place of the configured limits"
         return
@@ -67,6 +69,10 @@ def top_frame(listing: Listing, stats: Row | None, size: ConsoleDimensions) -> R
         (
             ["POOL*", "USE", "", "QUEUE", "WAIT p50", "p95"],
             [_pool_cells(pool, waits.get(_family(pool))) for pool in pools],
+        ),
+        (
+            ["LEARNT FOR", "WHAT*"],
+            [[_short(p["name"], 32), p["note"]] for p in pools if "note" in p],
         ),
         (["KEY", "HOLDER*", "PROJECT", "POOL", "AGE"], [_entry_cells(e) for e in held]),
         (["KEY", "WAITER*", "PROJECT", "WAITS FOR", "AGE"], [_entry_cells(e) for e in waiting]),

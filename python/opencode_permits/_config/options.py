@@ -18,6 +18,8 @@ from .._model import MAX_NUMBER, Count, Model
 SUBAGENT_TOOLS = frozenset({"subagent", "task"})
 CONTAINER_TOOLS = SUBAGENT_TOOLS | {"execute"}
 
+ANY_PROVIDER = "*"
+
 _SIZE = re.compile(r"^(\d+(?:\.\d+)?) ?([KMGT]i?B)$")
 
 
@@ -78,8 +80,8 @@ PoolName = Annotated[
 ]
 ModelKey = Annotated[
     str,
-    Field(pattern=r"^[^/\s*]+(/[^*]+)?$", max_length=200),
-    _fix('use "provider" or "provider/model", without wildcards'),
+    Field(pattern=r"^(\*|[^/\s*]+(/[^*]+)?)$", max_length=200),
+    _fix('use "provider" or "provider/model", without wildcards, or "*" alone'),
 ]
 
 
@@ -113,12 +115,19 @@ class PoolOptions(Model):
 
 
 class ModelOptions(Model):
-    concurrency: AutoLimit = 0
-    """Requests at once."""
+    concurrency: Annotated[
+        Count | Literal["auto", "adaptive"],
+        _fix('use a whole number, 0 for no limit, or "auto" or "adaptive"'),
+    ] = 0
+    """Requests at once. "auto" asks a local server, and "adaptive" learns from refusals."""
     tokens: AutoLimit = 0
     """The context that all requests in flight share."""
     output_reserve: Annotated[Count, _fix("use a whole number of tokens, such as 2048")] = 2048
     """Tokens set aside for each answer."""
+    requests_per_minute: Limit = 0
+    """Never more requests in any 60 seconds."""
+    tokens_per_minute: Limit = 0
+    """Never more tokens, of prompts and answers together, in any 60 seconds."""
 
 
 class TurnOptions(Model):
@@ -177,3 +186,19 @@ class Options(Model):
     lease: LeaseOptions = Field(default_factory=LeaseOptions)
     queue: QueueOptions = Field(default_factory=QueueOptions)
     sidecar: SidecarOptions = Field(default_factory=SidecarOptions)
+    auto: Switch = False
+    """Find the limits that are not given."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_auto(cls, raw: Any) -> Any:
+        """As if the user had written it, so that `check` prints it. Bad shapes fail further on."""
+        if not (isinstance(raw, dict) and raw.get("auto") is True):
+            return raw
+        models = raw.get("models", {})
+        if not (
+            isinstance(models, dict) and isinstance(given := models.get(ANY_PROVIDER, {}), dict)
+        ):
+            return raw
+        found = {"concurrency": "auto", "tokens": "auto"}
+        return raw | {"models": models | {ANY_PROVIDER: found | given}}

@@ -23,11 +23,11 @@ class Reclaim(NamedTuple):
 
 class CacheUse(NamedTuple):
     requests: int = 0
-    total: Usage = Usage(0, 0)
+    prompt: int = 0
+    cached: int = 0
 
     def plus(self, usage: Usage) -> "CacheUse":
-        total = Usage(self.total.prompt + usage.prompt, self.total.cached + usage.cached)
-        return CacheUse(self.requests + 1, total)
+        return CacheUse(self.requests + 1, self.prompt + usage.prompt, self.cached + usage.cached)
 
 
 class Statistics:

@@ -2,6 +2,6 @@
 
 from .entry import Claim, Claims, Entry, PoolKey, Rank
 from .ledger import Ledger
-from .pool import Pool
+from .pool import Pool, Room
 
-__all__ = ["Claim", "Claims", "Entry", "Ledger", "Pool", "PoolKey", "Rank"]
+__all__ = ["Claim", "Claims", "Entry", "Ledger", "Pool", "PoolKey", "Rank", "Room"]

@@ -1,6 +1,6 @@
 """The ledger: every pool, lease and waiter, and the deadlines that end leases.
 
-Theory of operation: `add`, `release`, `amend`, `set_limit` and `override` only record a change and
+Theory of operation: `add`, `release`, `amend`, `set_room` and `override` only record a change and
 mark the pools that it touched. Nothing is granted until the caller calls `grant`. So several
 changes can be made as one, and no permit is handed out between them. The caller passes the time
 in, releases what has `lapsed`, and calls again by `next_deadline`.
@@ -21,7 +21,7 @@ from sortedcontainers import SortedList
 
 from .entry import Claims, E, Entry, PoolKey, Rank
 from .lobby import Lobby
-from .pool import Pool
+from .pool import Pool, Room
 
 
 class Ledger(Generic[E]):
@@ -30,7 +30,7 @@ class Ledger(Generic[E]):
         self.entries: dict[int, E] = {}
         self.overrides = dict(overrides or {})
         self.paused_until: float | None = None
-        self._own_limits: dict[PoolKey, int] = {}
+        self.rooms: dict[PoolKey, Room] = {}
         self._lobby: Lobby[E] = Lobby()
         self._deadlines: SortedList[tuple[float, int]] = SortedList()
         self._touched: set[Pool[E]] = set()
@@ -68,13 +68,16 @@ class Ledger(Generic[E]):
             entry.claims, entry.rank = claims, rank
             self._join(entry)
 
-    def set_limit(self, key: PoolKey, limit: int) -> bool:
+    def set_room(self, key: PoolKey, room: Room) -> bool:
         """Move a pool's own limit, which lasts while the pool is empty too. True if it moved."""
-        if limit == self._own_limits.get(key, 0):
+        if room == self.rooms.get(key, Room()):
             return False
-        self._own_limits[key] = limit
+        if room == Room():
+            del self.rooms[key]
+        else:
+            self.rooms[key] = room
         if pool := self.pools.get(key):
-            pool.own = limit
+            pool.room = room
             self._touched.add(pool)
         return True
 
@@ -149,7 +152,7 @@ class Ledger(Generic[E]):
     def _join(self, entry: E) -> None:
         for key, *_ in entry.claims:
             if key not in self.pools:
-                self.pools[key] = Pool(key, self._own_limits.get(key, 0), self.overrides.get(key))
+                self.pools[key] = Pool(key, self.rooms.get(key, Room()), self.overrides.get(key))
             self.pools[key].add(entry)
             self._touched.add(self.pools[key])
         if entry.granted is None:

@@ -13,7 +13,7 @@ waiters take whatever is free would starve heavy ones.
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
-from typing import Generic, TypeAlias
+from typing import Generic, NamedTuple, TypeAlias
 
 from sortedcontainers import SortedKeyList
 
@@ -24,6 +24,19 @@ Queue: TypeAlias = "SortedKeyList[E, tuple[Rank, int]]"
 
 def new_queue() -> "Queue[E]":
     return SortedKeyList(key=Entry.place)
+
+
+class Room(NamedTuple):
+    """What a pool has of its own, whoever claims it."""
+
+    limit: int = 0
+    """The limit of every claim that names none."""
+    spent: int = 0
+    """Permits that count as in use though nobody holds them, as in a quota for each minute."""
+    ceiling: int | None = None
+    """The most holders that there may be, whatever their limits are. 0 closes the pool."""
+    note: str | None = None
+    """Why there is a ceiling, for people."""
 
 
 class _Group(dict[Claim, set[E]]):
@@ -46,12 +59,11 @@ class _Group(dict[Claim, set[E]]):
 class Pool(Generic[E]):
     """The ledger changes a pool; others may read it."""
 
-    __slots__ = ("_holders", "_line", "_seated", "_seats", "_waiters", "key", "override", "own")
+    __slots__ = ("_holders", "_line", "_seated", "_seats", "_waiters", "key", "override", "room")
 
-    def __init__(self, key: PoolKey, own: int, override: int | None) -> None:
+    def __init__(self, key: PoolKey, room: Room, override: int | None) -> None:
         self.key = key
-        self.own = own
-        """The limit of every claim that names none."""
+        self.room = room
         self.override = override
         """A limit that a person set, which replaces all others."""
         self._holders: _Group[E] = _Group()
@@ -62,14 +74,18 @@ class Pool(Generic[E]):
 
     @property
     def used(self) -> int:
-        weight = sum(claim.weight * count for claim, count in self._holders.counts())
+        weight = self.room.spent + sum(
+            claim.weight * count for claim, count in self._holders.counts()
+        )
         return max(weight, self.limit) if any(claim.alone for claim in self._holders) else weight
 
     @property
     def limit(self) -> int:
         """The limit that the next grant must keep."""
-        first = (waiter.claim_on(self.key) for waiter in self._waiters.islice(0, 1))
-        return self._limit_of(chain(self._holders, first))
+        first = self.first_waiter()
+        return self._limit_of(
+            [*self._holders, first.claim_on(self.key)] if first else self._holders
+        )
 
     @property
     def waiting(self) -> int:
@@ -81,6 +97,9 @@ class Pool(Generic[E]):
 
     def holders(self) -> list[E]:
         return sorted(chain.from_iterable(self._holders.values()), key=Entry.place)
+
+    def first_waiter(self) -> E | None:
+        return self._waiters[0] if self._waiters else None
 
     def line(self) -> Iterator[E]:
         """The seated waiters, and then the next."""
@@ -151,18 +170,20 @@ class Pool(Generic[E]):
         return self._holders.counts() + self._seats.counts()
 
     def _fits(self, load: list[tuple[Claim, int]]) -> bool:
-        entries, weight, alone = 0, 0, False
+        entries, weight, alone = 0, self.room.spent, False
         for claim, count in load:
             entries += count
             weight += claim.weight * count
             alone = alone or claim.alone
-        if entries == 1:
+        if self.room.ceiling is not None and entries > self.room.ceiling:
+            return False
+        if entries == 1 and not self.room.spent:
             return True  # even if it is heavier than the whole pool, or it could never run
         limit = self._limit_of(claim for claim, _ in load)
-        return not alone and (not limit or weight <= limit)
+        return not (alone and entries > 1) and (not limit or weight <= limit)
 
     def _limit_of(self, claims: Iterable[Claim]) -> int:
         if self.override is not None:
             return self.override
-        limits = (self.own if claim.limit is None else claim.limit for claim in claims)
+        limits = (self.room.limit if claim.limit is None else claim.limit for claim in claims)
         return min(filter(None, limits), default=0)

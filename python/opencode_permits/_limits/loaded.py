@@ -9,6 +9,12 @@ class Capacity(NamedTuple):
     slots: int
 
 
+class Loaded(NamedTuple):
+    capacity: Capacity
+    one_of_several: bool = False
+    """The server has other models loaded too, each with a context of its own."""
+
+
 def shared_by(loaded: Iterable[Capacity]) -> Capacity:
     """The room in a pool that covers several models. It must not overflow any one of them."""
     tokens, slots = zip(*loaded, strict=True)

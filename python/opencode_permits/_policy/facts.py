@@ -6,6 +6,9 @@ from pydantic import Field
 
 from .._model import Count, Model, Name
 
+# Only those of a response that tell of quotas and waits, with their names in lower case.
+Headers = Annotated[dict[Name, Annotated[str, Field(max_length=100)]], Field(max_length=64)]
+
 
 class _InSession(Model):
     lineage: Annotated[list[Name], Field(min_length=1, max_length=256)]
@@ -68,14 +71,23 @@ class Request(_InSession):
     """"primary", "title", "compaction" or "generate"."""
     provider: str
     model: str
+    """Its key in opencode's config."""
+    served_as: str | None = None
+    """The id by which the provider knows the model."""
+    account: Annotated[str, Field(pattern="^[0-9a-f]{0,16}$")] = ""
+    """A few digits of a hash of the credential, to tell one account from another."""
     base_url: str | None = None
     text: TextSize = Field(default_factory=TextSize)
     tools: TextSize = Field(default_factory=TextSize)
     max_output: Count | None = None
     prefix: Name | None = None
     """A hash of what a provider's cache must match, when `precache` is on."""
+    attempts: Count | None = None
+    """How many attempts the host makes, if the shim is able to make more itself."""
+    sent: bool = False
     responding: bool = False
-    """The response has begun."""
+    """The response has begun, and not with an error."""
+    headers: Headers = Field(default={})
 
 
 Fact = Annotated[Call | Subagent | Request, Field(discriminator="kind")]
@@ -86,4 +98,7 @@ class Reply(Model):
 
     usage: dict[str, Count] = Field(default={})
     """The counts of the response's `usage`, flattened."""
-    error: Annotated[str, Field(max_length=1000)] | None = None
+    error: Annotated[str, Field(max_length=4000)] | None = None
+    status: Count | None = None
+    """Of an error that came in place of an answer, and not mid-stream."""
+    headers: Headers = Field(default={})

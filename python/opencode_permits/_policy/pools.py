@@ -64,9 +64,28 @@ class Tokens(PoolKey):
         return super().__new__(cls, f"tokens:{model_key}")
 
 
+class RequestsPerMinute(PoolKey):
+    __slots__ = ()
+
+    def __new__(cls, model_key: str) -> Self:
+        return super().__new__(cls, f"requests-per-minute:{model_key}")
+
+
+class TokensPerMinute(PoolKey):
+    __slots__ = ()
+
+    def __new__(cls, model_key: str) -> Self:
+        return super().__new__(cls, f"tokens-per-minute:{model_key}")
+
+
 class Turns(PoolKey):
     __slots__ = ()
     descendants_go_first = False
 
 
 TURNS = Turns("turn:machine")
+
+
+def is_within(pool: str, name: str) -> bool:
+    """Whether a person who gives `name` means this pool: a provider's name covers its models'."""
+    return pool == name or pool.startswith((f"{name}/", f"{name}#"))

@@ -1,54 +1,110 @@
-"""The pools of a model request, and what its failure means."""
+"""The pools of a model request."""
 
-import re
+from typing import NamedTuple
 
-from .._config.options import ModelOptions, Options
-from .._ledger import Claim, Claims
+from .._config.options import ANY_PROVIDER, ModelOptions, Options
+from .._ledger import Claim, Claims, PoolKey
 from .facts import Request
-from .pools import Requests, Tokens
-
-# The cache that all requests share ran out. A prompt that is too long by itself is worded
-# otherwise, and is opencode's to handle, by compacting.
-_OVERFLOW = re.compile(r"context size has been exceeded|failed to find free space in the KV", re.I)
+from .pools import Requests, RequestsPerMinute, Tokens, TokensPerMinute
 
 
-def model_keys(provider: str, model: str) -> tuple[str, str]:
-    return provider, f"{provider}/{model}"
+class Rule(NamedTuple):
+    """An entry of `models`, as it applies to one request."""
+
+    key: str
+    """What its pools are named for. Under "*" that is the provider."""
+    options: ModelOptions
+    catch_all: bool = False
+
+    @property
+    def adapts(self) -> bool:
+        concurrency = self.options.concurrency
+        return concurrency == "adaptive" or (self.catch_all and concurrency == "auto")
+
+    @property
+    def asks_server(self) -> bool:
+        return "auto" in (self.options.concurrency, self.options.tokens)
 
 
-def entries_for(options: Options, request: Request) -> dict[str, ModelOptions]:
-    keys = model_keys(request.provider, request.model)
-    return {key: options.models[key] for key in keys if key in options.models}
+class Server(NamedTuple):
+    """What a local server has told of the context that a request will run in."""
+
+    key: str
+    """What that context's pools are named for: the provider, or the model if each has its own."""
+    unified: bool
 
 
-def needs_discovery(entry: ModelOptions) -> bool:
-    return "auto" in (entry.concurrency, entry.tokens)
+def rules_for(options: Options, request: Request) -> list[Rule]:
+    """The model's own rule, if it has one, and then its provider's."""
+    own = options.models.get(key := f"{request.provider}/{request.model}")
+    rules = [Rule(key, own)] if own else []
+    catch_all = request.provider not in options.models
+    if wide := options.models.get(ANY_PROVIDER if catch_all else request.provider):
+        # What we would find out by ourselves yields to what the user has said of this model.
+        guessed = ("adaptive", "auto") if catch_all else ("adaptive",)
+        yielded: dict[str, int] = {
+            name: 0
+            for name in ("concurrency", "tokens")
+            if own and name in own.model_fields_set
+            if getattr(wide, name) in guessed and getattr(own, name) != "adaptive"
+        }
+        wide = wide.model_copy(update=yielded) if yielded else wide
+        rules.append(Rule(request.provider, wide, catch_all))
+    return rules
 
 
-def request_claims(
-    options: Options, request: Request, *, prompt: int, discovered: bool, alone: bool
+def gate_keys(rules: list[Rule], request: Request, account: str) -> list[str]:
+    """Where the provider's refusals take effect, the narrowest first."""
+    if not (adapting := [rule.key for rule in rules if rule.adapts]):
+        return [rule.key for rule in rules]
+    keys = [f"{request.provider}/{request.served_as or request.model}"]
+    return [key + account for key in keys + [request.provider] * (request.provider in adapting)]
+
+
+def output_reserve(rules: list[Rule], request: Request) -> int:
+    """The answer has one length whichever pool counts it, so the model's own setting wins."""
+    stated = [rule.options for rule in rules if "output_reserve" in rule.options.model_fields_set]
+    reserve = (stated or [ModelOptions()])[0].output_reserve
+    return min(reserve, request.max_output or reserve)
+
+
+def concurrency_claims(
+    rules: list[Rule], gates: list[str], server: Server | None, *, tokens: int, alone: bool
 ) -> Claims:
-    """If the server's capacity has been `discovered`, "auto" follows the pools' own limits."""
-    entries = entries_for(options, request)
-    # The answer has one length whichever pool counts it: the model's own setting wins.
-    stated = [e for e in entries.values() if "output_reserve" in e.model_fields_set]
-    reserve = (stated or [ModelOptions()])[-1].output_reserve
-    weight = max(prompt + min(reserve, request.max_output or reserve), 1)
+    """A limit of None follows the pool's own, which is learnt or discovered."""
+    adapts = any(rule.adapts for rule in rules)
+    wanted: list[tuple[PoolKey, int | None]] = [(Requests(k), None if adapts else 0) for k in gates]
+    for rule in rules:
+        slots, budget = rule.options.concurrency, rule.options.tokens
+        for kind, given in ((Requests, slots), (Tokens, budget)):
+            if isinstance(given, int) and given:
+                wanted.append((kind(rule.key), given))
+        if rule.asks_server and server:
+            key = rule.key if "/" in rule.key else server.key
+            if slots == "auto":
+                wanted.append((Requests(key), None))
+            # A split cache has this much for each request, so a budget would hold it back.
+            if budget == "auto" and (server.unified or not rule.catch_all):
+                wanted.append((Tokens(key), None))
+        elif rule.asks_server and not rule.catch_all:
+            wanted.append((Requests(rule.key), 1))
 
     claims = []
-    for key, entry in entries.items():
-        slots = None if entry.concurrency == "auto" else entry.concurrency
-        tokens = None if entry.tokens == "auto" else entry.tokens
-        if needs_discovery(entry) and not discovered:
-            slots, tokens = 1, tokens or 0
-        claims.append(Claim(Requests(key), slots, 1, alone))
-        if tokens != 0:
-            claims.append(Claim(Tokens(key), tokens, weight, alone))
+    for pool in dict.fromkeys(pool for pool, _ in wanted):
+        limits = [limit for each, limit in wanted if each == pool]
+        limit = min(filter(None, limits), default=None if None in limits else 0)
+        claims.append(Claim(pool, limit, max(tokens, 1) if isinstance(pool, Tokens) else 1, alone))
     return tuple(claims)
 
 
-def is_overflow(error: str | None) -> bool:
-    return bool(error and _OVERFLOW.search(error))
+def quota_claims(rules: list[Rule], tokens: int) -> Claims:
+    claims = []
+    for key, options, _ in rules:
+        if options.requests_per_minute:
+            claims.append(Claim(RequestsPerMinute(key), options.requests_per_minute))
+        if options.tokens_per_minute:
+            claims.append(Claim(TokensPerMinute(key), options.tokens_per_minute, max(tokens, 1)))
+    return tuple(claims)
 
 
 def silence_ms(request: Request) -> int | None:

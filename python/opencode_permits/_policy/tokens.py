@@ -28,11 +28,19 @@ def tokens_in(size: TextSize) -> float:
 
 
 def usage_in(counts: Mapping[str, int]) -> Usage:
-    """Anthropic reports cached tokens beside `input_tokens`; OpenAI, within them."""
-    read = counts.get("cache_read_input_tokens", 0)
-    beside = read + counts.get("cache_creation_input_tokens", 0)
-    prompt = counts.get("prompt_tokens") or counts.get("input_tokens", 0) + beside
-    return Usage(prompt, read or counts.get("cached_tokens", 0))
+    """Anthropic and Bedrock report cached tokens beside the input; OpenAI and Gemini, within it."""
+
+    def count(*names: str) -> int:
+        return next((counts[name] for name in names if counts.get(name)), 0)
+
+    read = count("cache_read_input_tokens", "cacheReadInputTokens")
+    beside = read + count("cache_creation_input_tokens", "cacheWriteInputTokens")
+    output = count("completion_tokens", "output_tokens", "outputTokens", "candidatesTokenCount")
+    return Usage(
+        count("prompt_tokens", "promptTokenCount") or count("input_tokens", "inputTokens") + beside,
+        read or count("cached_tokens", "cachedContentTokenCount"),
+        output + count("thoughtsTokenCount"),
+    )
 
 
 class _Report(NamedTuple):
@@ -45,6 +53,7 @@ class Estimator:
     def __init__(self) -> None:
         self._latest: Recent[Hashable, _Report] = Recent()
         self._openings: Recent[Hashable, _Report] = Recent()
+        self._caching: Recent[Hashable, bool] = Recent()
 
     def prompt(self, request: Request) -> int:
         text, tools = tokens_in(request.text), tokens_in(request.tools)
@@ -61,8 +70,16 @@ class Estimator:
         # thrifty with prose may not be with the next file.
         return ceil(known + new * max(_scale(last), 1))
 
-    def learn(self, request: Request, prompt: int) -> None:
-        report = _Report(prompt, tokens_in(request.text), tokens_in(request.tools))
+    def uncached(self, request: Request) -> int:
+        """A provider that has served from its cache is expected to have the last prompt there."""
+        prompt, last = self.prompt(request), self._latest.get(thread_of(request))
+        cached = last.prompt if last and _kind_of(request) in self._caching else 0
+        return prompt - cached if prompt >= cached else prompt
+
+    def learn(self, request: Request, usage: Usage) -> None:
+        if usage.cached:
+            self._caching[_kind_of(request)] = True
+        report = _Report(usage.prompt, tokens_in(request.text), tokens_in(request.tools))
         if report.prompt and report.text:
             if thread_of(request) not in self._latest:
                 self._openings[_kind_of(request)] = report

@@ -15,7 +15,7 @@ from typing import Concatenate, ParamSpec, TypeVar
 import structlog
 
 from .._errors import Code
-from .._ledger import Claims, Ledger, Pool, PoolKey
+from .._ledger import Claims, Ledger, Pool, PoolKey, Room
 from .._outcome import LAPSED, RELEASED, Outcome
 from . import events, wording
 from .clock import Alarm, Clock
@@ -60,6 +60,7 @@ class Scheduler:
         self._ledger: Ledger[Stage] = Ledger(overrides)
         self._lending = Lending()
         self._cycles = Cycles(self._ledger, self._lending)
+        self._rooms: dict[object, Mapping[PoolKey, Room]] = {}
         self._listeners: list[events.Listener] = []
         self._changing = False
         self._next_dispatch: Alarm | None = None
@@ -80,6 +81,10 @@ class Scheduler:
     @property
     def overrides(self) -> Mapping[str, int]:
         return self._ledger.overrides
+
+    @property
+    def rooms(self) -> Mapping[PoolKey, Room]:
+        return self._ledger.rooms
 
     @property
     def busy(self) -> bool:
@@ -192,11 +197,19 @@ class Scheduler:
             self._tell(events.Changed(work))
 
     @_change
-    def set_limits(self, limits: Mapping[PoolKey, int]) -> None:
-        """Move pools' own limits."""
-        for pool, limit in limits.items():
-            if self._ledger.set_limit(pool, limit):
+    def set_rooms(
+        self, source: object, rooms: Mapping[PoolKey, Room], refresh: Iterable[Work] = ()
+    ) -> None:
+        """Replace what one source says of pools' own limits. Where several speak, all must hold.
+
+        Work whose claims change with these limits is refreshed in the same change.
+        """
+        before, self._rooms[source] = self._rooms.get(source, {}), rooms
+        for pool in {*before, *rooms}:
+            room = _tightest([said[pool] for said in self._rooms.values() if pool in said])
+            if self._ledger.set_room(pool, room):
                 self._tell(events.LimitMoved(pool))
+        self.refresh(refresh)
 
     @_change
     def override(self, pool: str, limit: int | None) -> None:
@@ -278,3 +291,12 @@ class Scheduler:
                 listener(event)
             except Exception:  # no grant may depend on a listener
                 log.exception("a listener failed")
+
+
+def _tightest(rooms: list[Room]) -> Room:
+    return Room(
+        limit=min((room.limit for room in rooms if room.limit), default=0),
+        spent=sum(room.spent for room in rooms),
+        ceiling=min((room.ceiling for room in rooms if room.ceiling is not None), default=None),
+        note=next((room.note for room in rooms if room.note), None),
+    )

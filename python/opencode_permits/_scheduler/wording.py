@@ -18,16 +18,23 @@ def timed_out(timeout: float, blocked_by: list[Pool[Stage]]) -> str:
     causes = []
     for pool in blocked_by:
         names = [name_of(lease.work) for lease in pool.holders()]
-        held = f"held by {some(names)}" if names else "kept for earlier waiters"
-        causes.append(f"pool {printable(pool.key)} ({pool.used} of {pool.limit} in use, {held})")
+        held = f"held by {some(names)}" if names else f"kept for {_no_holder(pool)}"
+        state = pool.room.note or f"{pool.used} of {pool.limit} in use, {held}"
+        causes.append(f"pool {printable(pool.key)} ({state})")
     cause = " and ".join(causes) or TAKING_STOCK
     return f"timed out after {duration(timeout * 1000)} waiting for {cause}"
 
 
 def full_pool(pool: Pool[Stage]) -> str:
     """For a status line, which only a person reads."""
+    if pool.room.note:
+        return f"{printable(pool.key.family, 40)}, {pool.room.note}"
     holders = []
     for about in (lease.work.about for lease in pool.holders()):
         holders.append(printable(about.label, 40) + (f" ({about.note})" if about.note else ""))
-    behind = some(holders) or "earlier waiters"
+    behind = some(holders) or _no_holder(pool)
     return f"{printable(pool.key.family, 40)} ({pool.used}/{pool.limit}), behind {behind}"
+
+
+def _no_holder(pool: Pool[Stage]) -> str:
+    return "those of the last minute" if pool.room.spent else "earlier waiters"

@@ -47,6 +47,8 @@ class Work:
     """Ids of the work that it was started under, outermost first. None if it cannot lend."""
     parts: Collection["Work"] = ()
     """Other work that runs on its permits. While all of that waits, the permits are idle."""
+    resent: bool = False
+    """It repeats work that was granted, and then refused by whatever the pools stand for."""
 
     # Only the scheduler writes to the rest.
     arrived: float = 0.0

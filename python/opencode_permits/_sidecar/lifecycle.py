@@ -20,9 +20,11 @@ from .._config.overrides import load_overrides
 from .._errors import PermitsError
 from .._history.notices import Notices
 from .._history.statistics import Statistics
+from .._history.store import Store
 from .._home import (
     Endpoint,
     endpoint_file,
+    home,
     lock_file,
     make_home,
     read_endpoint,
@@ -45,11 +47,14 @@ IDLE_CHECK = 6.0
 _FAREWELL = 1.0
 
 
-def wire(scheduler: Scheduler, stop: Callable[[str], None]) -> Services:
+def wire(scheduler: Scheduler, store: Store, stop: Callable[[str], None]) -> Services:
     statistics, notices = Statistics(), Notices(scheduler)
     scheduler.listen(statistics.hear)
     scheduler.listen(notices.hear)
-    return Services(scheduler, ModelRequests(scheduler), Bases(), statistics, notices, stop)
+    models = ModelRequests(scheduler, store)
+    if store.trouble:
+        statistics.warned(store.trouble)
+    return Services(scheduler, models, Bases(), statistics, notices, stop)
 
 
 def run_and_exit(idle_exit: float | None) -> NoReturn:
@@ -91,7 +96,8 @@ async def _run(idle_exit: float | None) -> None:
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop, "signal"))
 
     token = secrets.token_urlsafe(32)
-    server = Server(wire(scheduler, stop), token)
+    store = Store(home() / "store.sqlite", clock.now)
+    server = Server(wire(scheduler, store, stop), token)
     listening = await server.listen()
     if busy.is_set:
         stocktaking.begin()
@@ -127,6 +133,7 @@ async def _run(idle_exit: float | None) -> None:
             await server.answer_everyone()
             listening.close()
             await listening.wait_closed()
+    store.close()
 
 
 def _publish(endpoint: Endpoint) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pydantic import Field
 
-from ..._ledger import Pool
+from ..._ledger import Pool, PoolKey, Room
 from ..._model import Answer
 from ..._scheduler import Scheduler, Stage
 from ..._version import VERSION
@@ -26,6 +26,8 @@ class PoolRow(Answer):
     """The limit was set with pool.limit."""
     family: str | None = Field(default=None, exclude_if=lambda family: family is None)
     """The name under which lease.stats counts this pool's waits, if that is not `name`."""
+    note: str | None = Field(default=None, exclude_if=lambda note: note is None)
+    """For people: what has been learnt of the pool and why, and until when it is closed."""
 
 
 class ClaimRow(Answer):
@@ -64,8 +66,10 @@ async def list_(connection: Connection, params: Nothing) -> Listing:
     scheduler = connection.services.scheduler
     # A stage without claims only keeps a place, in case an edit to the options gives it some.
     stages = sorted((stage for stage in scheduler.stages if stage.claims), key=Stage.place)
-    names = sorted({*scheduler.pools, *scheduler.overrides})
-    listing = Listing(pools=[_pool_row(scheduler, name) for name in names], leases=[], waiting=[])
+    notes = connection.services.models.notes()
+    names = sorted({*scheduler.pools, *scheduler.overrides, *notes})
+    pools = [_pool_row(scheduler, name, notes.get(name)) for name in names]
+    listing = Listing(pools=pools, leases=[], waiting=[])
     # What can change is noted at one instant. Making the rows takes longer, so others get turns.
     now = scheduler.clock.now()
     for number, noted in enumerate([_note(scheduler, stage) for stage in stages], 1):
@@ -76,16 +80,21 @@ async def list_(connection: Connection, params: Nothing) -> Listing:
     return listing
 
 
-def _pool_row(scheduler: Scheduler, name: str) -> PoolRow:
+def _pool_row(scheduler: Scheduler, name: str, note: str | None) -> PoolRow:
+    overridden = name in scheduler.overrides
     if (pool := scheduler.pools.get(name)) is None:
-        limit = scheduler.overrides[name]
-        return PoolRow(name=name, limit=limit, used=0, waiting=0, overridden=True)
+        room = scheduler.rooms.get(PoolKey(name), Room())
+        limit, used = scheduler.overrides.get(name, room.limit), room.spent
+        return PoolRow(
+            name=name, limit=limit, used=used, waiting=0, overridden=overridden, note=note
+        )
     return PoolRow(
         name=name,
         limit=pool.limit,
         used=pool.used,
         waiting=pool.waiting,
-        overridden=pool.override is not None,
+        overridden=overridden,
+        note=note,
         family=None if pool.key.family == name else pool.key.family,
     )
 
@@ -102,7 +111,7 @@ def _note(scheduler: Scheduler, stage: Stage) -> _Noted:
     wait = stage.work.wait
     ends = wait.alarm.when if wait and wait.stage is stage and wait.alarm else stage.deadline
     claims: list[tuple[str, int, int]] = [
-        (pool, scheduler.pools[pool].own if limit is None else limit, weight)
+        (pool, scheduler.pools[pool].room.limit if limit is None else limit, weight)
         for pool, limit, weight, _ in stage.claims
     ]
     return _Noted(stage, stage.granted, ends, claims, scheduler.blocked_by(stage))
@@ -176,7 +185,7 @@ async def stats(connection: Connection, params: Nothing) -> Statistics:
         ],
         cache=[
             CacheRow(project=project, requests=n, prompt_tokens=prompt, cached_tokens=cached)
-            for project, (n, (prompt, cached)) in statistics.cache_by_project.items()
+            for project, (n, prompt, cached) in statistics.cache_by_project.items()
         ],
         warnings=list(statistics.warnings),
     )

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from ..._errors import Code, RpcError
 from ..._model import Answer, Model, Name
+from ..._outcome import Resend
 from ..._policy.facts import Fact, Reply, Request
 from ..._policy.requests import silence_ms
 from ..._version import VERSION
@@ -137,9 +138,19 @@ class Finish(Model):
 
 class Verdict(Answer):
     retry: bool
-    """The request died in a shared cache's overflow, and will run alone next time."""
+    """Have the host try the request again at once."""
+    retry_later: bool
+    """Have the host try it again after its own backoff, even if it would have given up."""
+    resend_in_ms: int | None
+    """The host has no attempt left. Send the request again without it, after this long."""
 
 
 @method("_host.finish")
 async def finish(connection: Connection, params: Finish) -> Verdict:
-    return Verdict(retry=connection.project.finish(params.id, params.outcome))
+    """The permits are released at once. The answer waits for as long as a refusal is in doubt."""
+    resend, pause = await connection.project.finish(params.id, params.outcome)
+    return Verdict(
+        retry=resend is Resend.NOW,
+        retry_later=resend is Resend.LATER,
+        resend_in_ms=None if pause is None else round(pause * 1000),
+    )

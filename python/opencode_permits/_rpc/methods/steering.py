@@ -31,7 +31,7 @@ async def revoke(connection: Connection, params: Revoke) -> Nothing:
 class SetLimit(Model):
     name: Annotated[str, Field(min_length=1, max_length=8192)]
     limit: Count | None
-    """Replaces every configured limit of the pool; null resets it."""
+    """Replaces every configured limit of the pool; null resets it, and forgets what was learnt."""
 
 
 @method("pool.limit")
@@ -45,6 +45,8 @@ async def set_limit(connection: Connection, params: SetLimit) -> Nothing:
         cause = f"cannot write {overrides_file()} ({error.strerror})"
         raise RpcError(codes.ERROR_INTERNAL_ERROR, f"{cause}, so no limit was changed") from None
     scheduler.override(params.name, params.limit)
+    if params.limit is None:
+        connection.services.models.forget(params.name)
     return Nothing()
 
 
