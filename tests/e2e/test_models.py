@@ -200,12 +200,13 @@ def test_generated_text_that_is_dropped_waits_in_line_for_its_retry(start, model
 
     slow = model.script(lambda exchange: go.wait(60) and exchange.answer("done"))
     dropped = model.script(drop_once)
-    host = start(V2, {"models": {"fake": {"concurrency": 2}}})
+    # A server of its own, since an earlier test's title can outlive that test and be counted here.
+    host = start(V2, {"models": {"fake": {"concurrency": 2}}}, env={})
     session = host.new_session()
     texts = [host.generate(session, dropped)]
     until(lambda: model.of(dropped))
     texts += [host.generate(session, slow) for _ in range(2)]
-    until(lambda: len(model.of(slow)) == 2, 20)
+    until(lambda: len(model.of(slow)) == 2, 20, what=lambda: (texts, sidecar.listing()))
     sidecar.await_counts(leases=2, waiting=1, timeout=20)
     go.set()
     for text in texts:
