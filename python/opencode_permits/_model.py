@@ -1,5 +1,6 @@
 """The base of every model that is read from a config file or the socket."""
 
+import os
 from typing import Annotated
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -22,7 +23,9 @@ class Model(BaseModel):
         extra="forbid",
         frozen=True,
         strict=True,
-        use_attribute_docstrings=True,
+        # To read them, pydantic parses each class's source, which would be a tenth of the sidecar's
+        # start. Only scripts/generate.py needs them.
+        use_attribute_docstrings="_OPENCODE_PERMITS_DESCRIBE" in os.environ,
     )
 
 

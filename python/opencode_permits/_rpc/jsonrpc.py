@@ -9,6 +9,7 @@ import asyncio
 import inspect
 import math
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import Any
 
 import structlog
@@ -27,7 +28,6 @@ from .._text import printable, some
 from . import bounds
 from .connection import Connection
 from .methods import METHODS, Method
-from .openrpc import openrpc
 
 log = structlog.get_logger()
 
@@ -55,7 +55,7 @@ def _handler(name: str, method: Method) -> Callable[[Connection, Any], Awaitable
 
 
 async def _discover(_connection: Connection, _params: Any) -> Result:
-    return Success(openrpc())
+    return Success(from_json(Path(__file__).with_name("openrpc.json").read_bytes()))
 
 
 _HANDLERS: dict[str, Any] = {name: _handler(name, method) for name, method in METHODS.items()}

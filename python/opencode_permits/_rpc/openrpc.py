@@ -1,6 +1,5 @@
-"""Describes the methods, from their pydantic models."""
+"""Describes the methods from their pydantic models, for scripts/generate.py to write down."""
 
-from functools import cache
 from inspect import getdoc
 from typing import Any
 
@@ -14,7 +13,6 @@ from .methods import METHODS, shim
 _SHIM_CALLS = ("_host.", "lease.release", "lease.renew")
 
 
-@cache
 def openrpc() -> dict[str, Any]:
     """The public methods, as `rpc.discover` answers."""
     public = {name: method for name, method in METHODS.items() if not name.startswith("_")}
