@@ -18,6 +18,7 @@ PERIOD = 0.5
 NOTICE_AFTER = 2.0
 # Each toast is a message of its own, so a thousand at once would hold up other clients.
 _TOASTS_AT_ONCE = 10
+_MOVES_A_QUEUE = events.Queued, events.Granted, events.Dropped
 
 
 class Screen(Protocol):
@@ -50,7 +51,7 @@ class Notices:
         self._audiences.pop(owner, None)
 
     def hear(self, event: events.Event) -> None:
-        if isinstance(event, events.Queued | events.Granted | events.Dropped):
+        if isinstance(event, _MOVES_A_QUEUE):
             work = event.stage.work
             if (audience := self._audiences.get(work.owner)) and work.about.root:
                 waiters = audience.waiters.setdefault(work.about.root, {})

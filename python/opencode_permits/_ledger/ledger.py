@@ -154,9 +154,10 @@ class Ledger(Generic[E]):
             if key not in self.pools:
                 self.pools[key] = Pool(key, self.rooms.get(key, Room()), self.overrides.get(key))
             self.pools[key].add(entry)
-            self._touched.add(self.pools[key])
         if entry.granted is None:
             self._line_up(entry)
+        else:
+            self._touched.update(self.pools_of(entry))
 
     def _leave(self, entry: E) -> None:
         if entry in self._lobby:
@@ -187,7 +188,8 @@ class Ledger(Generic[E]):
         """Into the line of each of its pools, or into the lobby if one of them is closed to it."""
         pools = self.pools_of(waiter)
         for pool in pools:
-            self._candidates.update(pool.settle())
+            if pool in self._touched:
+                self._candidates.update(pool.settle())
             if pool.is_closed_to(waiter):
                 self._lobby.add(waiter, pools, held_back_by=pool)
                 return

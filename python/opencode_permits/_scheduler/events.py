@@ -46,4 +46,5 @@ class LimitMoved(NamedTuple):
 
 
 Event = Queued | Granted | Counted | Dropped | Changed | Ended | LimitMoved
+ARRIVALS = Queued, Counted
 Listener = Callable[[Event], None]

@@ -43,7 +43,7 @@ class BusyMark:
             log.warning("cannot mark the ledger as busy", cause=error.strerror)
 
     def _hear(self, event: events.Event) -> None:
-        if isinstance(event, events.Queued | events.Counted):
+        if isinstance(event, events.ARRIVALS):
             self._set(True)
             self._check_soon()
 

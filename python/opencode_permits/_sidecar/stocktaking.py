@@ -31,7 +31,7 @@ class Stocktaking:
 
     def _hear(self, event: events.Event) -> None:
         if (
-            isinstance(event, events.Queued | events.Counted)
+            isinstance(event, events.ARRIVALS)
             and event.stage.work.ticket < self._first_new_ticket
             and self._scheduler.clock.now() < min(self._until, self._latest)
         ):
