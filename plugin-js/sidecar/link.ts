@@ -58,9 +58,9 @@ export class Link {
 
   /** What the adapters must report. Until a sidecar has said, it is guessed from the options. */
   get plan(): Omit<Plan, "accepted" | "ttlMs"> {
-    const { pools, subagent, models, auto } = this.#options ?? {};
+    const { pools, subagent, models, machine, auto } = this.#options ?? {};
     const keys = [...Object.keys(models ?? {}), ...(auto ? ["*"] : [])];
-    const guess = { commands: !!pools, subagents: !!subagent, models: keys };
+    const guess = { commands: !!(pools || machine || auto), subagents: !!subagent, models: keys };
     return this.#plan ?? { ...guess, precache: false, alignTools: false };
   }
 

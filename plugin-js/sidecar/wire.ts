@@ -165,6 +165,10 @@ export interface Call {
    * The user is being asked for permission.
    */
   prompting?: boolean;
+  /**
+   * It has given its pools up for a permission prompt. Other work takes them when it goes on.
+   */
+  deferred?: boolean;
 }
 /**
  * A child session, from its first request until it stops.
@@ -326,6 +330,10 @@ export interface Plan {
   models: string[];
   precache: boolean;
   alignTools: boolean;
+  /**
+   * A call's fact may say `deferred`. 0.1.0 gives nothing here, and would refuse that.
+   */
+  defers?: boolean | null;
 }
 export interface Admission {
   /**

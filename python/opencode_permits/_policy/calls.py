@@ -15,7 +15,7 @@ def step_claims(options: Options, call: Call) -> Claims:
 
 
 def pool_claims(options: Options, project: str, call: Call) -> Claims:
-    if call.tool in CONTAINER_TOOLS:
+    if call.tool in CONTAINER_TOOLS or call.deferred:
         return ()
     claims = []
     for name, pool in options.pools.items():

@@ -38,6 +38,8 @@ class Call(_InSession):
     """Set once the call has returned and left this shell running."""
     prompting: bool = False
     """The user is being asked for permission."""
+    deferred: bool = False
+    """It has given its pools up for a permission prompt. Other work takes them when it goes on."""
 
 
 class Subagent(_InSession):

@@ -72,6 +72,8 @@ class Plan(Answer):
     models: list[str]
     precache: bool
     align_tools: bool
+    defers: bool | None = None
+    """A call's fact may say `deferred`. 0.1.0 gives nothing here, and would refuse that."""
 
 
 @method("_host.attach")
@@ -89,6 +91,7 @@ async def attach(connection: Connection, params: Attach) -> Plan:
         models=list(options.models),
         precache=options.precache is not None,
         align_tools=options.precache is not None and options.precache.align_tools,
+        defers=True,
     )
 
 
