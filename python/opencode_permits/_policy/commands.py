@@ -1,69 +1,79 @@
-"""Matches globs against each simple command of a shell line."""
+"""Matches a pool's globs against each simple command of a shell line."""
 
 import re
-import shlex
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from typing import NamedTuple
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from .shell.line import Command, read
+from .shell.programs import unaliased
 
-_PARSER = Parser(Language(tree_sitter_bash.language()))
-# Programs that only run the rest of their line.
-_WRAPPERS = frozenset({"time", "env", "nice", "nohup", "timeout", "sudo", "exec"})
-_WRAPPER_ARGUMENT = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?")
-_SHELLS = frozenset({"sh", "bash", "zsh", "dash"})
-_MAX_DEPTH = 4
+TOO_LARGE = "(a line too large to read)"
+
+
+class Verdict(NamedTuple):
+    """A simple command that one of a pool's globs matched."""
+
+    command: str
+    """The spelling that `glob` matched, or `TOO_LARGE`."""
+    glob: str
+    excluded_by: str | None = None
+    """The `!` glob that keeps it out of the pool all the same."""
 
 
 def first_match(line: str, globs: Iterable[str]) -> str | None:
-    for command in simple_commands(line):
-        # As in opencode's permission rules, "cargo *" also matches a bare "cargo".
-        if any(fnmatchcase(command, glob) or f"{command} *" == glob for glob in globs):
-            return command
+    """The command that puts the line in the pool, if any does."""
+    return next((v.command for v in verdicts(line, globs) if v.excluded_by is None), None)
+
+
+def verdicts(line: str, globs: Iterable[str]) -> Iterator[Verdict]:
+    """One for each command that matched, in the line's order. The order of globs is no matter."""
+    globs = list(globs)
+    wanted = [glob for glob in globs if not glob.startswith("!")]
+    unwanted = [glob for glob in globs if glob.startswith("!")]
+    if (parsed := read(line)) is None:
+        text = _letters_of(line)
+        yield from [Verdict(TOO_LARGE, glob) for glob in wanted if _program_of(glob) in text][:1]
+        return
+    for command in parsed.commands:
+        if match := _match(command, wanted):
+            exclusion = _match(command, unwanted)
+            yield Verdict(*match, excluded_by=exclusion[1] if exclusion else None)
+
+
+def _match(command: Command, globs: list[str]) -> tuple[str, str] | None:
+    for spelling in command.spellings:
+        text = spelling.lower() if command.any_case else spelling
+        for glob in globs:
+            for pattern in _patterns(glob, command.any_case):
+                # As in opencode's permission rules, "cargo *" also matches a bare "cargo".
+                if fnmatchcase(text, pattern) or f"{text} *" == pattern:
+                    return spelling, glob
     return None
 
 
-@lru_cache(maxsize=32)
-def simple_commands(line: str, depth: int = 0) -> tuple[str, ...]:
-    """Without quotes, assignments or redirections. A line that does not parse is one command."""
-    root = _PARSER.parse(line.encode()).root_node
-    if root.has_error:
-        return (line.strip(),)
-    found: list[str] = []
-    stack = [root]
-    while stack:
-        node = stack.pop()
-        stack.extend(reversed(node.children))
-        if node.type == "command":
-            parts = node.children_by_field_name("name") + node.children_by_field_name("argument")
-            found.extend(_spellings([_unquoted(part) for part in parts], depth))
-    return tuple(found)
+@lru_cache(maxsize=1024)
+def _patterns(glob: str, any_case: bool) -> tuple[str, ...]:
+    """The glob, and what it means in the usual spelling: `npm run test*` is also `npm test*`."""
+    glob = glob.removeprefix("!").lstrip()
+    if any_case:
+        glob = glob.lower()
+    stem = glob.rstrip("* ")
+    program, *arguments = stem.split(" ")
+    usual = unaliased([program.lower(), *arguments])
+    if arguments and len(usual) == 1:  # or else `pnpm run *` would be all of `pnpm *`
+        return (glob,)
+    return tuple({glob, " ".join(usual) + glob[len(stem) :]})
 
 
-def _spellings(words: list[str], depth: int) -> Iterator[str]:
-    """The command as written, by its program's bare name, and whatever it merely wraps."""
-    if not words or depth > _MAX_DEPTH:
-        return
-    yield " ".join(words)
-    program, arguments = re.sub(r"^.*[/\\]|\.(exe|cmd)$", "", words[0]), words[1:]
-    if program != words[0]:
-        yield " ".join([program, *arguments])
-    for before, (at, word) in zip(words, enumerate(arguments), strict=False):
-        if program in _SHELLS and re.fullmatch(r"-[a-z]*c", before):
-            yield from simple_commands(word, depth + 1)
-            return
-        if program in _WRAPPERS and not _WRAPPER_ARGUMENT.fullmatch(word):
-            yield from _spellings(arguments[at:], depth + 1)
-            if not before.startswith("-"):  # else the word may be that flag's value
-                return
+def _program_of(glob: str) -> str:
+    """Text that a line must have somewhere for the glob to match. It may be empty."""
+    return _letters_of(re.split(r"[ *?\[]", glob, maxsplit=1)[0])
 
 
-def _unquoted(node: Node) -> str:
-    text = (node.text or b"").decode()
-    try:
-        words = shlex.split(text)
-    except ValueError:
-        return text
-    return words[0] if len(words) == 1 else text
+def _letters_of(text: str) -> str:
+    """Without what may differ between two spellings of one program."""
+    for mark in ("\\\n", "\\", "/", '"', "'"):
+        text = text.replace(mark, "")
+    return text.lower()
