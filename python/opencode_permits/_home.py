@@ -3,10 +3,14 @@
 import json
 import os
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from ._errors import PermitsError
+
+# Names the work under which a process was started, outermost first.
+LEASE_VARIABLE = "OPENCODE_PERMITS_LEASE"
 
 
 class Endpoint(NamedTuple):
@@ -24,6 +28,13 @@ def home() -> Path:
     return Path(state, "opencode-permits")
 
 
+def shares_home(environment: Mapping[str, str]) -> bool:
+    """Whether a process with this environment would use our state folder."""
+    chosen = ("OPENCODE_PERMITS_HOME", "XDG_STATE_HOME", "HOME")
+    name = next((name for name in chosen if environment.get(name) or os.environ.get(name)), "")
+    return environment.get(name) == os.environ.get(name)
+
+
 def make_home() -> None:
     home().mkdir(mode=0o700, parents=True, exist_ok=True)
 
@@ -34,6 +45,10 @@ def endpoint_file() -> Path:
 
 def lock_file() -> Path:
     return home() / "sidecar.lock"
+
+
+def store_file() -> Path:
+    return home() / "store.sqlite"
 
 
 def starts_folder() -> Path:

@@ -32,7 +32,8 @@ def test_the_plugins_path_holds_no_version(sidecar):
 def test_setup_writes_for_the_opencode_on_path(sidecar, config, version, key):
     sidecar.cli("setup", env=fake_opencode(sidecar, version))
     assert list(json.loads(config.read_text())) == [key]
-    assert "no limit is set" in sidecar.cli("check").stdout
+    options = json.loads(sidecar.cli("check", "--json").stdout)["options"]
+    assert (options["auto"], options["machine"]) == (True, {"memory": "auto", "cpus": "auto"})
 
 
 def test_setup_edits_through_a_link_and_keeps_the_mode_and_the_rest(sidecar):

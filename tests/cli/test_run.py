@@ -74,8 +74,8 @@ def test_a_waiter_is_told_its_place_and_ctrl_c_starts_nothing(running, probe):
     running.connect().hold("x", "builds", label="nightly \x1b[31mjob")
     wrapper = running.spawn("run", "--pool", "builds", "--", *probe.argv("never"))
     assert wrapper.stderr.readline() == (
-        "opencode-permits: waiting, number 1 in line for builds (1/1), behind nightly \\x1b[31mjob."
-        " The limit is 1: the default.\n"
+        "opencode-permits: waiting, number 1 in line for builds (1 of 1),"
+        " behind nightly \\x1b[31mjob. The limit is 1: the default.\n"
     )
     wrapper.send_signal(signal.SIGINT)
     assert (wrapper.wait(20), wrapper.stderr.read()) == (-signal.SIGINT, "")

@@ -40,11 +40,12 @@ def test_a_long_wait_is_shown_to_the_user_and_not_to_the_model(
         [opencode(line.line), *flags, "--prompt", prompt], host.project, host.server.env
     )
     tool = line.shell_tool
-    until(lambda: f"{tool} and 1 more wait for step (1/1)" in screen(), 90, what=screen)
+    until(lambda: f"{tool} and 1 more wait for step (1 of 1)" in screen(), 90, what=screen)
     until(lambda: "opencode-permits" in screen(), what=screen)  # the toast's title
     if line is V2:
         probe.let_go("a")
-        until(lambda: "permits: shell waits for step (1/1), behind shell" in screen(), what=screen)
+        footer = "permits: shell waits for step (1 of 1), behind shell"
+        until(lambda: footer in screen(), what=screen)
     probe.let_go()
     until(lambda: len(model.of(prompt)) == 2 and "permits:" not in screen(), what=screen)
     assert "for step" not in model.of(prompt)[1].raw

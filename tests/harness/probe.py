@@ -8,6 +8,7 @@ from pathlib import Path
 from .wait import until
 
 WORK = Path(__file__).with_name("work.py")
+HOG = Path(__file__).with_name("hog.py")
 
 
 def peak(spans):
@@ -29,6 +30,11 @@ class Probe:
 
     def command(self, name, seconds=0.1, held=False):
         return shlex.join(self.argv(name, seconds, held))
+
+    def hog(self, name, megabytes, seconds, *modes):
+        """The same program each time, on a different file."""
+        argv = [sys.executable, "-S", HOG, self.folder / name, megabytes, seconds, *modes]
+        return shlex.join(map(str, argv))
 
     def held_calls(self, line, names):
         """A shell call on the host `line` for each name. Each runs until it is let go."""

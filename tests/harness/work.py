@@ -9,13 +9,14 @@ import sys
 import time
 
 
-def work(folder, name, seconds, held):
+def work(folder, name, seconds, held, prepare=lambda: None):
     def log(event):
         with open(f"{folder}/log", "a") as file:  # noqa: PTH123 (pathlib would delay the start)
             file.write(f"{time.time()} {event} {name}\n")
 
     log("start")
     try:
+        _kept = prepare()
         deadline = time.time() + 200
         while held and not {name, "all"} & set(os.listdir(folder)) and time.time() < deadline:  # noqa: PTH208
             time.sleep(0.02)

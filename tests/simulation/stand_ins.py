@@ -5,7 +5,9 @@ import functools
 import time
 from itertools import count
 
+from opencode_permits._admission.machine import Sample
 from opencode_permits._history.store import Store
+from opencode_permits._limits.machine import Reading
 from opencode_permits._rpc.connection import Connection
 from opencode_permits._rpc.methods import METHODS
 from opencode_permits._scheduler import Clock, Scheduler
@@ -59,12 +61,20 @@ class NoMemory:
     forget = keep
 
 
+class EmptyComputer:
+    async def look(self):
+        return Sample(Reading(total=10**10, free=10**10, cores=2), [])
+
+    async def repository_of(self, folder):
+        return folder
+
+
 class Machine:
-    def __init__(self, store_file=None):
+    def __init__(self, store_file=None, computer=None):
         self.clock = TestClock()
         self.scheduler = Scheduler(self.clock)
         self.store = Store(store_file, self.clock.now) if store_file else NoMemory()
-        self.services = wire(self.scheduler, self.store, stop=None)
+        self.services = wire(self.scheduler, self.store, computer or EmptyComputer(), stop=None)
         self.ids = map("w{}".format, count())
         self.pass_time = self.clock.advance
 
@@ -107,12 +117,12 @@ class Shim(Peer):
     def __init__(self, options, machine=None, under=()):
         super().__init__(machine or Machine())
         self.pass_time = self.machine.pass_time
-        self._ancestors = list(under)
+        self.ancestors = list(under)
         self.configure(options)
 
     def configure(self, options):
         options = {"lease": {"ttlMs": FOR_EVER_MS}, **options}
-        self.call("_host.attach", project="/project", options=options, ancestors=self._ancestors)
+        self.call("_host.attach", project="/project", options=options, ancestors=self.ancestors)
 
     def begin(self, lineage, kind, **fact):
         fact = {"lineage": list(lineage), "kind": kind, **fact}

@@ -73,7 +73,7 @@ async def test_a_wait_of_two_seconds_is_told_once_for_each_burst():
         await shim.pass_time(1.9)
         assert len(toasts()) == bursts - 1
         await shim.pass_time(5)
-        assert toasts() == ["read and 1 more wait for step (1/1), behind shell"] * bursts
+        assert toasts() == ["read and 1 more wait for step (1 of 1), behind shell"] * bursts
         for call in calls:
             await call
             call.end()

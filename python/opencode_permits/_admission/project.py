@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from .._config.options import CONTAINER_TOOLS, SUBAGENT_TOOLS, Options
 from .._config.validate import validate
 from .._errors import Code, PermitsError, RpcError
+from .._ledger import Claims
 from .._outcome import LAPSED, Outcome, Resend
 from .._policy import calls
 from .._policy.facts import Call, Fact, Reply, Request, Subagent
@@ -12,6 +13,7 @@ from .._policy.resends import Verdict
 from .._scheduler import About, Work
 from .background_shells import BackgroundShells
 from .client import Client
+from .machine import MachinePools, Name
 from .model_requests import ModelRequests
 from .subagents import Subagents
 
@@ -19,12 +21,14 @@ from .subagents import Subagents
 class Project:
     silent = False  # a frozen shim is hung up on instead, since it restates when it wakes
 
-    def __init__(self, client: Client, models: ModelRequests) -> None:
+    def __init__(self, client: Client, models: ModelRequests, machine: MachinePools) -> None:
         self.folder = ""
         self.options = Options()
         self._client = client
         self._scheduler = client.scheduler
         self._models = models
+        self._machine = machine
+        self._repository: str | None = None
         self._ancestors: Sequence[str] = ()
         self._facts: dict[Work, Fact] = {}
         self._subagents = Subagents(client.scheduler)
@@ -47,9 +51,20 @@ class Project:
         self.folder, self._ancestors = folder, ancestors
         for work, fact in self._facts.items():
             work.about, work.ttl, work.timeout = self._about(fact), self._ttl, self._timeout
+        self._machine.configure(self, self.options.machine)
+        for work in list(self._facts):
+            self._track(work)
         self._scheduler.renew(self._facts)
         self._scheduler.refresh(self._facts)
         return accepted
+
+    async def find_repository(self) -> None:
+        """Call after `configure`. What commands cost is learnt for the whole repository."""
+        if self.options.machine.is_on and self._repository is None:
+            self._repository = await self._machine.repository_of(self.folder)
+
+    def close(self) -> None:
+        self._machine.configure(self, None)
 
     async def begin(self, id: str, fact: Fact, *, ticket: float, held: bool, waited: float) -> None:
         """Returns when the work may start. `waited` is the time it spent with earlier sidecars."""
@@ -71,6 +86,7 @@ class Project:
         if work is None or work not in self._facts or fact.kind != self._facts[work].kind:
             return
         self._facts[work], work.about = fact, self._about(fact)
+        self._track(work)
         self._scheduler.refresh([work])
         if isinstance(fact, Call) and fact.shell:
             self._subagents.stop(fact.session, work)
@@ -94,6 +110,7 @@ class Project:
         self._client.ended(work, outcome)
         fact = self._facts.pop(work)
         self._subagents.stop(fact.session, work)
+        self._machine.ended(work)
         if isinstance(fact, Request):
             self._models.ended(work, outcome)
         if outcome is LAPSED:
@@ -107,6 +124,10 @@ class Project:
             fact = self._facts.get(work)
             return fact if isinstance(fact, Call) else call
 
+        def pool_claims() -> Claims:
+            named = calls.pool_claims(self.options, self.folder, latest())
+            return named + self._machine.claims(work)
+
         await self._scheduler.take(work, lambda: calls.step_claims(self.options, latest()))
         if call.tool in SUBAGENT_TOOLS and not call.background:
             self._subagents.start_child(call.session, work)
@@ -117,14 +138,20 @@ class Project:
         while True:
             if not call.shell:
                 await self._subagents.take_slot(call.session, work)
-            pools = await self._scheduler.take(
-                work, lambda: calls.pool_claims(self.options, self.folder, latest())
-            )
+            self._track(work)
+            pools = await self._scheduler.take(work, pool_claims)
             if call.shell or self._subagents.has_slot(call.session):
+                self._machine.started(work)
                 return
             # While this call waited, its subagent's slot was taken back to end a deadlock. To wait
             # for a new slot with the pools in hand would be the wrong order, so start again.
             self._scheduler.drop(pools)
+
+    def _track(self, work: Work) -> None:
+        if isinstance(call := self._facts.get(work), Call):
+            kind = calls.kind_of_command(self.options, call)
+            name = Name(kind, self._repository or self.folder) if kind else None
+            self._machine.track(work, call, name, self.options.machine, self.warn)
 
     async def _admit_request(self, work: Work, request: Request) -> None:
         if request.purpose != "title":
@@ -155,7 +182,7 @@ class Project:
             case Request():
                 label, tool = f"{fact.purpose} request to {fact.model}", "model request"
             case Call():
-                label, tool = calls.matched_command(self.options, fact) or fact.tool, fact.tool
+                label, tool = calls.label(self.options, fact), fact.tool
                 note = "permission prompt" if fact.prompting else None
                 note = f"background shell {fact.shell}" if fact.shell else note
         return About(label[:200], tool[:200], fact.session, fact.root, self.folder, note)

@@ -12,7 +12,7 @@ import click
 from .._errors import PermitsError
 from .._text import printable
 from .._version import VERSION
-from . import doctor, install, precache, run, sidecar, steer, stop
+from . import doctor, explain, install, precache, run, sidecar, steer, stop
 
 
 class _Commands(click.Group):
@@ -34,7 +34,7 @@ def main() -> None:
     \b
     Examples:
       opencode-permits setup                 list the plugin in opencode.json
-      opencode-permits check                 check the limits that you set there
+      opencode-permits check                 check the options there
       opencode-permits top                   watch what runs and what waits
       opencode-permits run -- opencode run … wait for memory, then start a turn
     """
@@ -46,6 +46,7 @@ for _command in (
     install.check,
     install.completion,
     doctor.doctor,
+    explain.explain,
     sidecar.serve,
     stop.stop,
     sidecar.rpc,

@@ -60,17 +60,17 @@ def setup(project: bool, host: str | None) -> None:
     applying = [
         found for each in (documents_here() if project else ()) if (found := each.listing())
     ]
-    options = applying[-1].options if applying else {}
+    options = applying[-1].options if applying else {"auto": True}
     text = document.with_plugin(plugin_folder(), "plugins" if v2 else "plugin", options)
     if text == document.text:
         say(f"The plugin is already listed in {document.name}")
         return
     _save(Path(document.name), text)
     say(f"Listed the plugin in {document.name}")
-    if not listing and options:
+    if not listing and applying:
         say("It starts as a copy of the options that applied here, and replaces them from now on.")
     elif not listing:
-        say('Nothing waits until you set a limit in its {}, such as {"tool": {"concurrency": 4}}')
+        say('With {"auto": true} it finds the limits of this machine and of your models by itself.')
 
 
 def _save(path: Path, text: str) -> None:

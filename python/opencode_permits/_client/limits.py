@@ -1,14 +1,13 @@
 """The limit to name when the caller gives none: from the environment, the config or memory."""
 
 import os
-from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import psutil
 
 from .._config.paths import CONTENT_VARIABLE, config_files
 from .._errors import PermitsError
+from .._sources import cgroups
 
 TURNS_VARIABLE = "OPENCODE_MAX_CONCURRENT_TURNS"
 
@@ -34,24 +33,7 @@ def limit_query(pool: str | None) -> dict[str, object]:
     }
 
 
-def usable_memory(root: Path = Path("/")) -> int:
+def usable_memory(root: Path = cgroups.ROOT) -> int:
     """The machine's memory, or the bound on this process's cgroup or an ancestor if lower."""
-    bounds = [psutil.virtual_memory().total]
-    for file in _bound_files(root):
-        with suppress(OSError, ValueError):  # The file is absent, or says "max".
-            bounds.append(int(file.read_text()))
-    return min(bounds)
-
-
-def _bound_files(root: Path) -> Iterator[Path]:
-    memberships = root / "proc/self/cgroup"
-    for line in memberships.read_text().splitlines() if memberships.exists() else ():
-        _, controllers, path = line.split(":", 2)
-        if not controllers:
-            mount, name = root / "sys/fs/cgroup", "memory.max"
-        elif "memory" in controllers.split(","):
-            mount, name = root / "sys/fs/cgroup/memory", "memory.limit_in_bytes"
-        else:
-            continue
-        group = PurePosixPath(path.lstrip("/"))
-        yield from (mount / folder / name for folder in (group, *group.parents))
+    memory = psutil.virtual_memory()
+    return cgroups.memory(memory.total, memory.available, root)[0]

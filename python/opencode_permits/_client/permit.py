@@ -9,11 +9,11 @@ from numbers import Integral, Real
 from typing import Self
 
 from .._errors import PermitsError
+from .._home import LEASE_VARIABLE
 from .limits import limit_in_environment, limit_query
 from .link import shared_link
 from .work import Work
 
-LEASE_VARIABLE = "OPENCODE_PERMITS_LEASE"
 TURN_POOL = "turn:machine"
 
 _POLL = 0.2

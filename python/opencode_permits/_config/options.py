@@ -70,6 +70,7 @@ Scope = Annotated[
     Literal["machine", "project", "session"], _fix('use "machine", "project" or "session"')
 ]
 Size = Annotated[str, Field(pattern=_SIZE.pattern), _fix('use a size such as "900MiB" or "2GB"')]
+SizeAboveZero = Annotated[Size, AfterValidator(_above_zero)]
 Switch = Annotated[bool, _fix("use true or false")]
 Glob = Annotated[
     str, Field(pattern=r"^\S(.*\S)?$"), _fix('use a glob such as "cargo *", with no outer spaces')
@@ -105,11 +106,11 @@ class PoolOptions(Model):
     tools: list[Annotated[Glob, AfterValidator(_tool_glob)]] = Field(default=[])
     """Globs on tool ids."""
     commands: list[Annotated[Glob, AfterValidator(_command_glob)]] = Field(default=[])
-    """Globs on each simple command of a shell line."""
+    """Globs on each simple command of a shell line. One that starts with "!" excludes."""
 
     @model_validator(mode="after")
     def _matches_something(self) -> Self:
-        if not self.tools and not self.commands:
+        if not self.tools and all(glob.startswith("!") for glob in self.commands):
             raise ValueError('this pool matches nothing; give it "tools" or "commands"')
         return self
 
@@ -130,10 +131,31 @@ class ModelOptions(Model):
     """Never more tokens, of prompts and answers together, in any 60 seconds."""
 
 
+class MachineOptions(Model):
+    memory: Annotated[
+        SizeAboveZero | Literal["auto"] | Annotated[Count, Field(le=0)],
+        _fix('use a size such as "8GB", or "auto", or 0 for no limit'),
+    ] = 0
+    """What agents' commands share. "auto" is what the machine has free, less `reserve`."""
+    cpus: Annotated[
+        Annotated[Count, Field(le=100_000)]
+        | Annotated[float, Field(ge=0.01, le=100_000)]
+        | Literal["auto"],
+        _fix('use a number of cores, or "auto", or 0 for no limit'),
+    ] = 0
+    """The cores that agents' commands share. "auto" is twice the machine's."""
+    reserve: Size = "1GiB"
+    """What a `memory` of "auto" leaves free."""
+
+    @property
+    def is_on(self) -> bool:
+        return bool(self.memory or self.cpus)
+
+
 class TurnOptions(Model):
     concurrency: AutoLimit = "auto"
     """Turns at once under `opencode-permits run`."""
-    memory: Annotated[Size, AfterValidator(_above_zero)] = "900MiB"
+    memory: SizeAboveZero = "900MiB"
     """What "auto" allows for each turn."""
     reserve: Size = "1GiB"
     """What "auto" leaves for everything else."""
@@ -181,6 +203,7 @@ class Options(Model):
     subagent: SubagentOptions | None = None
     pools: dict[PoolName, PoolOptions] = Field(default={})
     models: dict[ModelKey, ModelOptions] = Field(default={})
+    machine: MachineOptions = Field(default_factory=MachineOptions)
     turn: TurnOptions = Field(default_factory=TurnOptions)
     precache: PrecacheOptions | None = None
     lease: LeaseOptions = Field(default_factory=LeaseOptions)
@@ -195,10 +218,17 @@ class Options(Model):
         """As if the user had written it, so that `check` prints it. Bad shapes fail further on."""
         if not (isinstance(raw, dict) and raw.get("auto") is True):
             return raw
-        models = raw.get("models", {})
-        if not (
-            isinstance(models, dict) and isinstance(given := models.get(ANY_PROVIDER, {}), dict)
-        ):
-            return raw
-        found = {"concurrency": "auto", "tokens": "auto"}
-        return raw | {"models": models | {ANY_PROVIDER: found | given}}
+        found = {
+            "machine": {"memory": "auto", "cpus": "auto"},
+            "models": {ANY_PROVIDER: {"concurrency": "auto", "tokens": "auto"}},
+        }
+        return _with_defaults(raw, found)
+
+
+def _with_defaults(given: Any, defaults: Any) -> Any:
+    if not (isinstance(given, dict) and isinstance(defaults, dict)):
+        return given
+    return given | {
+        key: _with_defaults(given[key], value) if key in given else value
+        for key, value in defaults.items()
+    }

@@ -16,6 +16,16 @@ class PoolKey(str):
 
     descendants_go_first = True
     """Whether what a holder of this pool has started outranks other waiters."""
+    lends = True
+    """Whether what a holder has started uses the holder's permit, instead of one of its own."""
+    gives_way = False
+    """Whether room is made in time even if no holder ends, so that no wait here is a deadlock."""
+    spent_by = "those of the last minute"
+    """For people: who has the permits that are in use but not held."""
+
+    def share(self, used: int, limit: int) -> str:
+        """For people: how full the pool is."""
+        return f"{used} of {limit}"
 
     @property
     def family(self) -> str:

@@ -101,6 +101,9 @@ class Pool(Generic[E]):
     def first_waiter(self) -> E | None:
         return self._waiters[0] if self._waiters else None
 
+    def waiters(self) -> Iterator[E]:
+        return iter(self._waiters)
+
     def line(self) -> Iterator[E]:
         """The seated waiters, and then the next."""
         return iter(self._line)

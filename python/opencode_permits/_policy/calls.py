@@ -33,9 +33,19 @@ def subagent_claims(options: Options, project: str, subagent: Subagent) -> Claim
     return (Claim(SubagentSlots(option.scope, project, subagent.root), option.concurrency),)
 
 
-def matched_command(options: Options, call: Call) -> str | None:
-    """The part of a shell line that put it in a pool, to show people."""
-    return next(filter(None, (_matching_command(p, call) for p in options.pools.values())), None)
+def kind_of_command(options: Options, call: Call) -> str | None:
+    """None unless the call is a shell command that may need a part of the machine."""
+    if call.command is None or call.deferred or not options.machine.is_on:
+        return None
+    from .kinds import kind_of
+
+    return kind_of(call.command)
+
+
+def label(options: Options, call: Call) -> str:
+    """To show people: the part of a shell line that put it in a pool, or else what it is."""
+    matches = (_matching_command(pool, call) for pool in options.pools.values())
+    return next(filter(None, matches), None) or kind_of_command(options, call) or call.tool
 
 
 def _matching_command(pool: PoolOptions, call: Call) -> str | None:

@@ -86,6 +86,64 @@ class Turns(PoolKey):
 TURNS = Turns("turn:machine")
 
 
+class MachinePool(PoolKey):
+    """Memory or cores. Its holders weigh what they use, and what else uses it is `spent`."""
+
+    __slots__ = ()
+    lends = False
+    gives_way = True
+
+
+class Megabytes(MachinePool):
+    __slots__ = ()
+
+    def share(self, used: int, limit: int) -> str:
+        return f"{used:,} of {limit:,} MB"
+
+
+class Budget(Megabytes):
+    __slots__ = ()
+    spent_by = "what earlier commands left running"
+
+
+class FreeMemory(Megabytes):
+    __slots__ = ()
+    spent_by = "other programs"
+
+
+class Cores(MachinePool):
+    """A permit is a hundredth of a core."""
+
+    __slots__ = ()
+    spent_by = Budget.spent_by
+
+    def share(self, used: int, limit: int) -> str:
+        return f"{used / 100:g} of {limit / 100:g} cores"
+
+
+BUDGET = Budget("memory:machine")
+FREE_MEMORY = FreeMemory("free-memory:machine")
+CORES = Cores("cpus:machine")
+MACHINE_POOLS = BUDGET, FREE_MEMORY, CORES
+
+
+class Wave(PoolKey):
+    """Held by a command of an unknown kind, until it has been watched for half a second."""
+
+    __slots__ = ()
+    descendants_go_first = False
+    lends = False
+    gives_way = True
+    spent_by = "the first of its kind"
+
+    def __new__(cls, kind: str, repository: str) -> Self:
+        return super().__new__(cls, f"new-command:{kind}:{repository}")
+
+    @property
+    def family(self) -> str:
+        return "new-command"
+
+
 def is_within(pool: str, name: str) -> bool:
     """Whether a person who gives `name` means this pool: a provider's name covers its models'."""
     return pool == name or pool.startswith((f"{name}/", f"{name}#"))

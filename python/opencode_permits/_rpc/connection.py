@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from .._admission.client import Client
+from .._admission.machine import MachinePools
 from .._admission.model_requests import ModelRequests
 from .._admission.project import Project
 from .._history.notices import Notices
@@ -19,6 +20,7 @@ from .notifications import NAMES, Notice, Revoked, Waiting
 class Services:
     scheduler: Scheduler
     models: ModelRequests
+    machine: MachinePools
     bases: Bases
     statistics: Statistics
     notices: Notices
@@ -42,13 +44,15 @@ class Connection:
     @property
     def project(self) -> Project:
         if self._project is None:
-            self._project = Project(self.client, self.services.models)
+            self._project = Project(self.client, self.services.models, self.services.machine)
             self.services.notices.subscribe(self._project, self)
         return self._project
 
     def close(self) -> None:
         self.services.notices.unsubscribe(self._project)
         self.client.close()
+        if self._project:
+            self._project.close()
 
     def hang_up(self) -> None:
         self._abort()

@@ -139,7 +139,7 @@ class _Waits:
         obstacles = []
         for pool in self._ledger.pools_of(waiter):
             ahead = [s for s in staying[pool] if s.held or s.place() < waiter.place()]
-            if ahead and not pool.would_fit([*ahead, waiter]):
+            if ahead and not pool.key.gives_way and not pool.would_fit([*ahead, waiter]):
                 obstacles += ahead
         return obstacles
 

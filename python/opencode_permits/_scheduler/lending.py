@@ -60,7 +60,7 @@ class Lending:
         return tuple(self._borrow(work, claim) for claim in claims) if work.ancestors else claims
 
     def _borrow(self, work: Work, claim: Claim) -> Claim:
-        for lender in self.ancestors(work):
+        for lender in self.ancestors(work) if claim.pool.lends else ():
             for held in lender.held_claims():
                 if held.pool == claim.pool:
                     unbounded = held.limit == claim.limit == 0

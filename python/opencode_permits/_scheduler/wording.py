@@ -19,7 +19,7 @@ def timed_out(timeout: float, blocked_by: list[Pool[Stage]]) -> str:
     for pool in blocked_by:
         names = [name_of(lease.work) for lease in pool.holders()]
         held = f"held by {some(names)}" if names else f"kept for {_no_holder(pool)}"
-        state = pool.room.note or f"{pool.used} of {pool.limit} in use, {held}"
+        state = pool.room.note or f"{pool.key.share(pool.used, pool.limit)} in use, {held}"
         causes.append(f"pool {printable(pool.key)} ({state})")
     cause = " and ".join(causes) or TAKING_STOCK
     return f"timed out after {duration(timeout * 1000)} waiting for {cause}"
@@ -33,8 +33,9 @@ def full_pool(pool: Pool[Stage]) -> str:
     for about in (lease.work.about for lease in pool.holders()):
         holders.append(printable(about.label, 40) + (f" ({about.note})" if about.note else ""))
     behind = some(holders) or _no_holder(pool)
-    return f"{printable(pool.key.family, 40)} ({pool.used}/{pool.limit}), behind {behind}"
+    use = pool.key.share(pool.used, pool.limit)
+    return f"{printable(pool.key.family, 40)} ({use}), behind {behind}"
 
 
 def _no_holder(pool: Pool[Stage]) -> str:
-    return "those of the last minute" if pool.room.spent else "earlier waiters"
+    return pool.key.spent_by if pool.room.spent else "earlier waiters"

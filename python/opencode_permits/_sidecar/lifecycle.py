@@ -15,6 +15,7 @@ from typing import NoReturn
 
 import structlog
 
+from .._admission.machine import MachinePools, RealMachine, Source
 from .._admission.model_requests import ModelRequests
 from .._config.overrides import load_overrides
 from .._errors import PermitsError
@@ -24,11 +25,11 @@ from .._history.store import Store
 from .._home import (
     Endpoint,
     endpoint_file,
-    home,
     lock_file,
     make_home,
     read_endpoint,
     starts_folder,
+    store_file,
     write_atomically,
 )
 from .._precache.bases import Bases
@@ -47,14 +48,17 @@ IDLE_CHECK = 6.0
 _FAREWELL = 1.0
 
 
-def wire(scheduler: Scheduler, store: Store, stop: Callable[[str], None]) -> Services:
+def wire(
+    scheduler: Scheduler, store: Store, source: Source, stop: Callable[[str], None]
+) -> Services:
     statistics, notices = Statistics(), Notices(scheduler)
     scheduler.listen(statistics.hear)
     scheduler.listen(notices.hear)
     models = ModelRequests(scheduler, store)
     if store.trouble:
         statistics.warned(store.trouble)
-    return Services(scheduler, models, Bases(), statistics, notices, stop)
+    machine = MachinePools(scheduler, store, source, lambda command, cost: None)
+    return Services(scheduler, models, machine, Bases(), statistics, notices, stop)
 
 
 def run_and_exit(idle_exit: float | None) -> NoReturn:
@@ -96,8 +100,8 @@ async def _run(idle_exit: float | None) -> None:
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stop, "signal"))
 
     token = secrets.token_urlsafe(32)
-    store = Store(home() / "store.sqlite", clock.now)
-    server = Server(wire(scheduler, store, stop), token)
+    store = Store(store_file(), clock.now)
+    server = Server(wire(scheduler, store, RealMachine(), stop), token)
     listening = await server.listen()
     if busy.is_set:
         stocktaking.begin()

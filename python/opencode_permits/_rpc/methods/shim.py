@@ -82,11 +82,12 @@ async def attach(connection: Connection, params: Attach) -> Plan:
     accepted = project.configure(
         params.project, params.options, params.last_valid, params.ancestors
     )
+    await project.find_repository()
     options = project.options
     return Plan(
         accepted=accepted,
         ttl_ms=options.lease.ttl_ms,
-        commands=any(pool.commands for pool in options.pools.values()),
+        commands=options.machine.is_on or any(pool.commands for pool in options.pools.values()),
         subagents=options.subagent is not None,
         models=list(options.models),
         precache=options.precache is not None,

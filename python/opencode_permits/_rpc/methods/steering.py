@@ -47,6 +47,7 @@ async def set_limit(connection: Connection, params: SetLimit) -> Nothing:
     scheduler.override(params.name, params.limit)
     if params.limit is None:
         connection.services.models.forget(params.name)
+        connection.services.machine.forget(params.name)
     return Nothing()
 
 

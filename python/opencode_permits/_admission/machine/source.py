@@ -1,0 +1,43 @@
+"""What must be asked of the machine. The real one is asked in a thread, since it may block."""
+
+import asyncio
+import time
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from ..._limits.machine import Reading
+from ..._policy.trees import Tree
+from ..._sources.checkouts import repository_of
+
+if TYPE_CHECKING:
+    from ..._sources.trees import Trees
+
+
+class Sample(NamedTuple):
+    reading: Reading
+    trees: list[Tree]
+    took: float = 0
+    """Seconds of CPU time."""
+
+
+class Source(Protocol):
+    async def look(self) -> Sample: ...
+
+    async def repository_of(self, folder: str) -> str: ...
+
+
+class RealMachine:
+    def __init__(self) -> None:
+        self._trees: Trees | None = None
+
+    async def look(self) -> Sample:
+        return await asyncio.to_thread(self._look)
+
+    async def repository_of(self, folder: str) -> str:
+        return await asyncio.to_thread(repository_of, folder)
+
+    def _look(self) -> Sample:
+        from ..._sources import machine, trees  # keeps psutil out of the sidecar's start
+
+        self._trees = self._trees or trees.Trees()
+        began = time.thread_time()
+        return Sample(machine.read(), self._trees.measure(), time.thread_time() - began)
