@@ -98,6 +98,7 @@ export class Project {
     since: number,
     fact: Omit<Call, "lineage"> | Omit<Request, "lineage">,
     origin?: Origin,
+    ticket?: number,
   ): Promise<Work> {
     const lineage = await this.lineage(id);
     const session = this.session(id);
@@ -113,7 +114,7 @@ export class Project {
         session.subagent.touchedAt = Math.max(session.subagent.touchedAt, since);
       }
     }
-    const work = this.#add(session, { ...fact, lineage });
+    const work = this.#add(session, { ...fact, lineage }, { ticket });
     work.origin = origin;
     work.touchedAt = since;
     return work;
@@ -181,9 +182,9 @@ export class Project {
     this.#prompts.delete(prompt);
   }
 
-  /** The variables that let a process which `call` starts use the permits of the call. */
-  environment(call: Work): Record<string, string> {
-    return this.link.environment([this.#sessions.get(call.session ?? "")?.subagent, call]);
+  /** The variables that let a process use the permits of its call. The innermost work is last. */
+  environment(...works: Work[]): Record<string, string> {
+    return this.link.environment([this.#sessions.get(works[0]?.session ?? "")?.subagent, ...works]);
   }
 
   #add(session: Session, fact: Fact, start?: Start): Work {

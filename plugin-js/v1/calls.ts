@@ -2,7 +2,9 @@
 //
 // A success ends in the after hook and a failure in a part event. A waiter must throw when its
 // turn is over, because v1 runs the tool as soon as the before hook resolves, even after an abort.
+// For bash, `shell.env` comes after every permission prompt and before the command's timeout starts.
 
+import { Command } from "../command.ts";
 import { endAll, type Project } from "../project.ts";
 import { failure, type Work } from "../sidecar/work.ts";
 import type { HostEvent, ToolPart } from "./host.ts";
@@ -35,9 +37,12 @@ export class Calls {
   /** The host passes both hooks the same arguments object, which tells apart calls of one id. */
   readonly #byArguments = new WeakMap<object, Work>();
   readonly #deadlines = new WeakMap<Work, ReturnType<typeof setTimeout>>();
+  readonly #commands = new WeakMap<Work, Command>();
+  readonly #bashIsBuiltIn: () => Promise<boolean>;
 
-  constructor(project: Project) {
+  constructor(project: Project, bashIsBuiltIn: () => Promise<boolean>) {
     this.#project = project;
+    this.#bashIsBuiltIn = bashIsBuiltIn;
   }
 
   async before({ tool, sessionID, callID }: Call, args: Record<string, unknown>): Promise<void> {
@@ -59,22 +64,32 @@ export class Calls {
       { message: turn?.messages.get(inner ? outer : callID), call: callID },
     );
     if (args) this.#byArguments.set(args, work);
+    if (tool === "bash") this.#commands.set(work, new Command(this.#project, work));
     await work.admitted;
     if (repeated) this.#endAfter(work, REPEATED_ID_MS);
   }
 
   after({ sessionID, callID, args }: Call & { args: object }): void {
     const work = this.#byArguments.get(args) ?? this.#running(sessionID, callID)[0];
-    endAll([...this.#inside(sessionID, callID), ...(work ? [work] : [])]);
+    endAll([...this.#inside(sessionID, callID), ...(work ? this.#worksOf(work) : [])]);
   }
 
-  environment({ sessionID = "", callID = "" }): Record<string, string> {
-    const work = this.#running(sessionID, callID).find((each) => !each.spawned);
-    if (!work) return {};
+  /** Resolves to a command's variables once it may start. */
+  async launch({ sessionID = "", callID = "" }): Promise<Record<string, string>> {
+    const unstarted = this.#unstarted(sessionID, callID);
+    // Of two calls with one id, the one that was asked about is probably still at its prompt.
+    const command = unstarted.find((each) => !each.withoutPools) ?? unstarted[0];
+    if (!command) return {};
     // A command that has started always reaches the after hook, so it needs no deadline.
-    work.spawned = true;
-    clearTimeout(this.#deadlines.get(work));
-    return this.#project.environment(work);
+    command.call.spawned = true;
+    clearTimeout(this.#deadlines.get(command.call));
+    try {
+      if (command.withoutPools) await command.retakePools();
+    } catch (error) {
+      endAll(command.works);
+      throw error;
+    }
+    return command.environment;
   }
 
   hear({ type, properties }: HostEvent): void {
@@ -100,11 +115,21 @@ export class Calls {
     } else if (type === "session.deleted") {
       this.#deleted(properties.info.id);
     } else if (type === "permission.asked") {
-      const works = this.#running(properties.sessionID, properties.tool?.callID ?? "");
-      this.#project.prompting(properties.id, works);
+      const { id, sessionID, tool } = properties;
+      this.#project.prompting(id, this.#running(sessionID, tool?.callID ?? ""));
+      void this.#giveUpPools(sessionID, tool?.callID ?? "");
     } else if (type === "permission.replied") {
       this.#project.promptAnswered(properties.requestID);
     }
+  }
+
+  async #giveUpPools(session: string, call: string): Promise<void> {
+    // Another plugin's bash may never call `shell.env`, and would then run without its pools.
+    if (this.#unstarted(session, call).length === 0 || !(await this.#bashIsBuiltIn())) return;
+    // By now the prompt may have been answered and the command started. And if two calls have this
+    // id, there is no telling which of them was asked about.
+    const [command, twin] = this.#unstarted(session, call);
+    if (!twin) command?.giveUpPools();
   }
 
   #toolChanged({ id, sessionID, messageID, callID, state }: ToolPart): void {
@@ -113,7 +138,7 @@ export class Calls {
       const [failed] = this.#project.calls(sessionID, messageID, callID);
       // For a slash command's subtask, the before hook was given the part's id as the call's id.
       const subtask = this.#project.calls(sessionID, undefined, id);
-      if (failed) endAll([...this.#inside(sessionID, callID), failed]);
+      if (failed) endAll([...this.#inside(sessionID, callID), ...this.#worksOf(failed)]);
       endAll(subtask);
     }
     // An inner call has no part of its own, so its failure shows only in the outer call's part.
@@ -154,6 +179,15 @@ export class Calls {
 
   #running(session: string, call: string): Work[] {
     return this.#project.calls(session, undefined, call).filter(({ state }) => state === "running");
+  }
+
+  #unstarted(session: string, call: string): Command[] {
+    const works = this.#running(session, call).filter(({ spawned }) => !spawned);
+    return works.flatMap((work) => this.#commands.get(work) ?? []);
+  }
+
+  #worksOf(call: Work): Work[] {
+    return this.#commands.get(call)?.works ?? [call];
   }
 
   #inside(session: string, outer: string): Work[] {

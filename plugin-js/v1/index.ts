@@ -24,7 +24,12 @@ export async function server(input: PluginInput, options?: PluginOptions): Promi
   };
   project.link.configure(options ?? {});
 
-  const calls = new Calls(project);
+  // A plugin's tool replaces a built-in one of the same name, and both are then listed.
+  const bashIsBuiltIn = async () => {
+    const { data } = await client.tool.ids({ headers: direct(), throwOnError: true });
+    return data.filter((id) => id === "bash").length === 1;
+  };
+  const calls = new Calls(project, () => bashIsBuiltIn().catch(() => false));
   const requests = new Requests(project);
   return {
     ...requests.hooks(),
@@ -33,7 +38,7 @@ export async function server(input: PluginInput, options?: PluginOptions): Promi
       return calls.before(call, args);
     },
     "tool.execute.after": async (call) => calls.after(call),
-    "shell.env": async (call, { env }) => void Object.assign(env, calls.environment(call)),
+    "shell.env": async (call, { env }) => void Object.assign(env, await calls.launch(call)),
     event: async ({ event }) => {
       calls.hear(event as HostEvent);
       requests.hear(event as HostEvent);

@@ -7,6 +7,7 @@ import type { Info, ToolContext } from "@opencode/plugin/promise/tool";
 import { endAll, type Project } from "../project.ts";
 import type { Work } from "../sidecar/work.ts";
 import type { Context, HostEvent, Listener } from "./host.ts";
+import { Launches } from "./launches.ts";
 import { Shells } from "./shells.ts";
 
 const CODE_MODE = "execute";
@@ -20,6 +21,7 @@ export function isWrapped({ fact }: Work): boolean {
 
 export async function admitCalls(ctx: Context, project: Project): Promise<Listener> {
   const shells = new Shells(project);
+  const launches = new Launches(project);
 
   const outerOf = (call: { sessionID: string; messageID: string; id: string }) =>
     project.calls(call.sessionID, call.messageID, call.id).find((work) => !isWrapped(work));
@@ -40,6 +42,7 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
       },
       { message: messageID, call: id },
     );
+    const launch = tool === "shell" ? launches.add(work) : undefined;
     const withdraw = () => work.end();
     try {
       signal.throwIfAborted();
@@ -49,15 +52,15 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
       signal.removeEventListener("abort", withdraw);
       signal.throwIfAborted();
       const result = await execute(input, { ...context, [ADMITTED]: true } as ToolContext);
-      shells.returned(work, result.metadata);
+      shells.returned(launch?.holder ?? work, result.metadata);
       return result;
     } catch (error) {
       // Such an error also ends the outer call, with no after hook. The host holds back that call's
       // event until its siblings have ended, and they may be queued behind it, so end it here.
       if (endsTheStep(error)) outer?.end();
-      throw error;
+      throw launch?.refusal ?? error;
     } finally {
-      if (isWrapped(work)) work.end();
+      endAll((launch?.works ?? [work]).filter(isWrapped));
       // Storing this call's result keeps the host busy. Wait a moment for the next call's grant,
       // which would otherwise lie unread until the host is done.
       await project.link.handedOver();
@@ -101,10 +104,13 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
   await ctx.tool.hook("execute.after", (call) => {
     if (call.tool === CODE_MODE) outerOf(call)?.end();
   });
-  await ctx.shell.hook("create.before", ({ command, env }) => {
-    const work = shells.starting(command);
-    if (work) Object.assign(env, project.environment(work));
+  await ctx.shell.hook("create.before", (shell) => {
+    launches.creating(shell);
+    const work = shells.starting(shell.command);
+    if (work) Object.assign(shell.env, project.environment(work));
   });
+  // A host without this hook still works, but its commands keep their pools during a prompt.
+  await ctx.permission?.hook?.("evaluate", (question) => launches.evaluating(question));
 
   return (event: HostEvent) => {
     switch (event.type) {
@@ -127,6 +133,9 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
       case "permission.asked": {
         const { id, sessionID, source } = event.data;
         if (source) project.prompting(id, project.calls(sessionID, source.messageID, source.id));
+        const isOpen = () =>
+          ctx.permission.get({ sessionID, requestID: id }).then(Boolean, () => false);
+        void launches.find(event.data)?.sitOut(isOpen);
         break;
       }
       case "permission.replied":

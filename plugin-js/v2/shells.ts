@@ -17,7 +17,7 @@ export class Shells {
     this.#works = project.link.works;
   }
 
-  /** Finds the call that is about to start `command`. The host's hook names no call or session. */
+  /** Guesses which call is about to start `command`. The host's hook names no call or session. */
   starting(command: string): Work | undefined {
     for (const work of this.#works.values()) {
       const { fact, state, spawned } = work;

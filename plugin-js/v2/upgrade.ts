@@ -30,8 +30,8 @@ export function takeOver(project: Project, directory: string, options: Record<st
   for (const work of works) inherit(project, old, work);
   // A step that is under way still calls the old wrappers.
   old.calls = (...which) => project.calls(...which);
-  old.begin = async (id, _, fact, origin) => {
-    const work = await project.begin(id, project.now(), fact, origin);
+  old.begin = async (id, _, fact, origin, ticket) => {
+    const work = await project.begin(id, project.now(), fact, origin, ticket);
     if (fact.kind === "request") ModelRequest.inherit(project, work);
     return work;
   };

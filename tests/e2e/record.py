@@ -106,6 +106,13 @@ def test_rejected_prompt(line, record, model, sidecar):
     reject(host, model.script([line.shell("echo a"), line.shell("true")]), sidecar)
 
 
+def test_approved_prompt(line, record, model):
+    host = record(permission={"bash": {"*": "allow", "echo *": "ask"}})
+    turn = host.begin(model.script([line.shell("echo a"), line.shell("true")]))
+    host.reply(turn.session, host.await_prompt(turn.session), "once")
+    turn.result()
+
+
 def test_rejected_inner_call(line, record, model, sidecar):
     host = record(permission={"lab_fail": "ask"}, **line.mcp(code_mode=True))
     calls = [("execute", {"code": "await tools.lab.fail({})"}), line.shell("true")]

@@ -42,6 +42,7 @@ export function playV1(plugin, parents, note) {
     session: { get: async ({ path }) => ({ data: { parentID: parents[path.id] } }) },
     tui: { showToast: async ({ body }) => note("tell", body.message) },
     app: { log: async () => {} },
+    tool: { ids: async () => ({ data: ["bash"] }) },
   };
   let hooks;
   globalThis.fetch = (ref) => fetches.get(ref).promise;

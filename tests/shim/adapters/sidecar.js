@@ -3,10 +3,17 @@
 
 import { writeFileSync } from "node:fs";
 
-const PLAN = { accepted: true, ttlMs: 30_000, commands: true, subagents: true, models: ["fake"] };
+const PLAN = {
+  accepted: true,
+  ttlMs: 30_000,
+  commands: true,
+  subagents: true,
+  models: ["fake"],
+  defers: true,
+};
 
-/** Returns a function that names the work which has not been released. */
-export function standIn(note) {
+/** `plan` overrides what it answers. Returns a function that names the unreleased work. */
+export function standIn(note, plan) {
   const works = new Map();
   const sessionOf = ({ fact }) => fact.lineage.at(-1);
   const nameOf = ({ fact }) => fact.command ?? fact.tool ?? fact.purpose ?? "slot";
@@ -30,7 +37,7 @@ export function standIn(note) {
 
   const methods = {
     "_host.hello": () => ({}),
-    "_host.attach": () => PLAN,
+    "_host.attach": () => ({ ...PLAN, ...plan }),
     "_host.begin": ({ id, fact }) => {
       const work = { fact, answer: Promise.withResolvers() };
       works.set(id, work);
@@ -39,7 +46,8 @@ export function standIn(note) {
     },
     "_host.update": ({ id, fact }) => {
       const work = works.get(id);
-      if (fact.prompting) note("prompt", nameOf(work), sessionOf(work));
+      if (fact.prompting && !work.fact.prompting) note("prompt", nameOf(work), sessionOf(work));
+      if (fact.deferred && !work.fact.deferred) note("defer", nameOf(work), sessionOf(work));
       work.fact = fact;
     },
     "_host.finish": release,

@@ -97,6 +97,36 @@ def test_a_rejected_prompt_hands_its_permit_to_the_next_call(replay, line):
     assert trace.cause("release echo a") == {"v2": "threw", "v1": "message.part.updated"}[line]
 
 
+def test_on_v1_only_the_call_with_a_prompt_asks_twice(replay):
+    trace = replay("v1", "approved_prompt")
+    assert trace.all("ask") == ["echo a", "true", "inner echo a"]
+    assert trace.all("defer") == ["echo a"]
+    assert trace.cause("ask inner echo a") == "shell.env"
+    assert trace.all("release") == ["echo a", "echo a", "true"]
+
+
+def test_a_prompt_that_is_heard_after_its_command_has_started_frees_no_pool(replay):
+    def lag(tape):
+        asked = tape.pop(place_of(tape, "permission.asked"))
+        started = place_of(tape, "shell.env")
+        tape.insert(started + 1, asked | {"at": tape[started]["at"]})
+
+    trace = replay("v1", "approved_prompt", lag)
+    assert (trace.all("prompt"), trace.all("defer")) == (["echo a"], [])
+
+
+def test_a_sidecar_that_would_refuse_a_deferred_call_is_sent_none(replay):
+    trace = replay(
+        "v1", "approved_prompt", lambda tape: tape.insert(0, {"at": 0, "plan": {"defers": None}})
+    )
+    assert (trace.all("ask"), trace.all("defer")) == (["echo a", "true"], [])
+
+
+def test_on_a_v2_that_shows_no_fiber_a_call_keeps_its_pools_during_a_prompt(replay):
+    trace = replay("v2", "approved_prompt")
+    assert (trace.all("prompt"), trace.all("defer")) == (["echo a"], [])
+
+
 @both_hosts
 def test_a_prompt_rejected_inside_code_mode_ends_the_outer_call(replay, line):
     trace = replay(line, "rejected_inner_call")

@@ -127,7 +127,8 @@ async function server(input, { shim, ...options }) {
     if (session.data.parentID) tape.write({ parent: session.data.parentID, of: query.path.id });
     return session;
   };
-  const client = { tui: input.client.tui, app: input.client.app, session: { get } };
+  const { tui, app, tool } = input.client;
+  const client = { tui, app, tool, session: { get } };
   tape.write({ load: true });
   const plugin = (await import(`${shim}/index.ts`)).default;
   const hooks = await plugin.server({ ...input, client }, options);
