@@ -99,13 +99,33 @@ def test_a_timeout_names_the_holder():
 
 
 @pytest.mark.timeout(30)
-@pytest.mark.parametrize("argument", ["name", "limit", "weight", "timeout", "ttl", "label"])
+@pytest.mark.parametrize(
+    "argument", ["name", "limit", "weight", "timeout", "ttl", "label", "priority"]
+)
 def test_bad_arguments_are_errors_and_not_waits(argument):
     values = [float("inf"), float("nan"), -1, 10**400, b"1", object()]
     values += {"limit": [1.5, True, "1"], "weight": [0], "ttl": [0, None]}.get(argument, [])
     for value in values:
         with pytest.raises(permits.PermitsError, match=argument):
             permits.pool(**{"name": "p", argument: value}).__enter__()
+
+
+def test_priorities_decide_who_goes_first_and_outlast_the_sidecar(sidecar):
+    order = []
+
+    def work(priority):
+        with permits.turn(limit=1, priority=priority):
+            order.append(priority)
+
+    with ThreadPoolExecutor(3) as threads, permits.turn(limit=1):
+        for waiting, priority in enumerate(["low", None, "high"], 1):
+            threads.submit(work, priority)
+            sidecar.await_counts(waiting=waiting)
+        old = sidecar.endpoint
+        sidecar.process.kill()
+        until(lambda: sidecar.endpoint != old)
+        sidecar.await_counts(1, 3)
+    assert order == ["high", None, "low"]
 
 
 @pytest.mark.timeout(30)

@@ -6,10 +6,14 @@ import pytest
 from opencode_permits._ledger import Claim, Entry, Ledger, Rank, Room
 
 
+def grant(ledger):
+    return list(ledger.grant(0))
+
+
 def ask(ledger, *claims):
-    entry = Entry(tuple(Claim(*claim) for claim in claims), Rank(0, 0), ttl=30)
+    entry = Entry(tuple(Claim(*claim) for claim in claims), Rank(0, 0, 0), ttl=30)
     ledger.add(entry, now=0)
-    ledger.grant(0)
+    grant(ledger)
     return entry
 
 
@@ -18,7 +22,7 @@ def test_a_light_waiter_never_starves_a_heavy_one():
     first, heavy, light = (ask(ledger, ("kv", 4, weight)) for weight in (1, 4, 1))
     assert light.granted is None
     ledger.release(first)
-    assert ledger.grant(0) == [heavy]
+    assert grant(ledger) == [heavy]
 
 
 def test_a_waiter_heavier_than_its_pool_runs_alone():
@@ -34,7 +38,7 @@ def test_a_long_queue_for_one_pool_keeps_one_seat_in_another():
     assert [light.granted for light in lights] == [0, 0, None]
     assert [pool.key for pool in ledger.blocked_by(queued[-1])] == ["builds"]
     ledger.release(running)
-    assert ledger.grant(0) == [queued[0]]
+    assert grant(ledger) == [queued[0]]
 
 
 def test_a_stream_of_light_waiters_does_not_starve_one_that_needs_two_pools():
@@ -44,7 +48,7 @@ def test_a_stream_of_light_waiters_does_not_starve_one_that_needs_two_pools():
     for holder, pool in zip(holders, "ab", strict=True):
         light = ask(ledger, (pool, 1))
         ledger.release(holder)
-        assert light not in ledger.grant(0)
+        assert light not in grant(ledger)
     assert both.granted == 0
 
 
@@ -53,7 +57,7 @@ def test_a_pools_own_limit_moves_for_waiters_that_name_none():
     ledger.set_room("p", Room(1))
     _, second, third = (ask(ledger, ("p", None)) for _ in range(3))
     ledger.set_room("p", Room(2))
-    assert (ledger.grant(0), third.granted) == ([second], None)
+    assert (grant(ledger), third.granted) == ([second], None)
 
 
 @pytest.mark.parametrize("override", [0, 100])
@@ -61,7 +65,16 @@ def test_an_override_does_not_defeat_alone(override):
     ledger = Ledger({"p": override})
     first, alone, later = (ask(ledger, ("p", 4, 1, n == 1)) for n in range(3))
     ledger.release(first)
-    assert (ledger.grant(0), later.granted) == ([alone], None)
+    assert (grant(ledger), later.granted) == ([alone], None)
+
+
+def test_a_pool_tells_at_each_grant_whether_it_ran_short():
+    ledger = Ledger()
+    holder, _ = (ask(ledger, ("tight", 1), ("roomy", 4)) for _ in range(2))
+    ledger.release(holder)
+    short = [[pool.ran_short for pool in ledger.pools_of(entry)] for entry in ledger.grant(0)]
+    assert short == [[True, False]]
+    assert not ledger.pools["tight"].ran_short
 
 
 SHAPES = {
@@ -87,7 +100,7 @@ def test_a_hand_off_never_scans_the_queue(monkeypatch, shape):
             for holder in entries[:20]:
                 assert holder.granted is not None
                 ledger.release(holder)
-                ledger.grant(0)
+                grant(ledger)
         return len(read)
 
     assert entries_read(3000) == entries_read(100)

@@ -1,6 +1,7 @@
 """A state machine on a fake clock, checked against a slow restatement of the promises."""
 
 from dataclasses import dataclass
+from math import inf
 
 import pytest
 from hypothesis import Phase, settings
@@ -27,7 +28,14 @@ CLAIMS = st.lists(
     max_size=3,
     unique_by=lambda claim: claim.pool,
 ).map(tuple)
-RANKS = st.builds(Rank, st.integers(0, 1), st.integers(0, 30))
+RANKS = st.builds(
+    Rank,
+    st.integers(0, 1),
+    st.integers(0, 2),
+    st.integers(0, 30) | st.just(inf),
+    st.booleans(),
+    st.integers(0, 3),
+)
 ROOMS = st.builds(
     Room, st.integers(0, 4), st.sampled_from([0, 0, 1, 3]), st.sampled_from([None, None, 0, 1, 2])
 )
@@ -68,7 +76,7 @@ class Promises(RuleBasedStateMachine):
     )
     def add(self, claims, rank, ttl, held, copies):
         for _ in range(copies):
-            entry = Entry(claims, rank or Rank(1, self.now), ttl)
+            entry = Entry(claims, rank or Rank(1, 1, self.now), ttl)
             self.ledger.add(entry, now=self.now, held=held)
             deadline = self.now + ttl if held else None
             self.live[entry] = Expected(claims, (entry.rank, entry.serial), ttl, deadline, held)
@@ -86,7 +94,7 @@ class Promises(RuleBasedStateMachine):
     def an_ended_entry_stays_ended(self, claims):
         self.ledger.release(self.ended[-1])
         self.ledger.renew(self.ended[-1], now=self.now)
-        self.ledger.amend(self.ended[-1], claims, Rank(0, 0))
+        self.ledger.amend(self.ended[-1], claims, Rank(0, 0, 0))
 
     @precondition(lambda self: self.live)
     @rule(index=st.integers(0, 99))
@@ -120,8 +128,12 @@ class Promises(RuleBasedStateMachine):
         self.paused_until = self.now + 2
         self.ledger.pause(self.paused_until)
 
-    @rule(seconds=st.sampled_from([0, 0, 1, 3]))
-    def decide(self, seconds):
+    @rule(
+        seconds=st.sampled_from([0, 0, 1, 3]),
+        moves=st.lists(st.tuples(st.integers(0, 99), RANKS), max_size=3),
+    )
+    def decide(self, seconds, moves):
+        """`moves` change ranks between one grant and the next, as the scheduler does."""
         self.now += seconds
         due = {e for e, x in self.live.items() if x.deadline and x.deadline <= self.now}
         assert set(self.reclaim()) == due
@@ -129,11 +141,16 @@ class Promises(RuleBasedStateMachine):
             del self.live[entry]
             self.ended.append(entry)
 
-        may_start = self.one_pass() if self.now >= self.paused_until else []
-        assert self.ledger.grant(self.now) == may_start
-        for entry in may_start:
+        moves = list(moves)
+        for entry in self.ledger.grant(self.now):
+            assert self.now >= self.paused_until
+            assert [entry] == self.one_pass()[:1]
             self.live[entry].held = True
             self.live[entry].deadline = self.now + self.live[entry].ttl
+            if moves:
+                index, rank = moves.pop()
+                self.amend(index, self.pick(index).claims, rank)
+        assert self.now < self.paused_until or not self.one_pass()
 
         if self.now >= self.paused_until:
             assert all(self.ledger.blocked_by(e) for e, x in self.live.items() if not x.held)
@@ -197,7 +214,7 @@ class Promises(RuleBasedStateMachine):
         for _ in range(len(self.live) + 2):
             self.now += 100
             list(self.reclaim())
-            self.ledger.grant(self.now)
+            list(self.ledger.grant(self.now))
         assert (self.ledger.entries, self.ledger.pools) == ({}, {})
         assert not any(vars(self.ledger._lobby).values())
 

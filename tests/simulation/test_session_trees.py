@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from opencode_permits._admission.subagents import Subagents
 from opencode_permits._errors import RpcError
-from opencode_permits._scheduler import Scheduler
+from opencode_permits._scheduler import Scheduler, order, party
 from opencode_permits._scheduler.lending import Lending
 from tests.simulation.stand_ins import Machine, Shim, settle
 
@@ -64,11 +64,12 @@ class World:
         for task in roots + self.tasks:
             assert task.cancelled() or task.result() is None
         await settle()
-        return self.seen | ({"leaked"} if self.machine.scheduler.busy else set())
+        scheduler = self.machine.scheduler
+        return self.seen | ({"leaked"} if scheduler.busy or scheduler._order._parties else set())
 
     async def process(self, scope, pool=None):
         pool = pool or self.random.choice(["a", TURN] + ["b"] * self.tangled)
-        work = self.machine.run(pool, self.limits[pool], under=scope.ids)
+        work = self.machine.run(pool, self.limits[pool], under=scope.ids, **self.priority())
         async with self.failing(), self.permit(work):
             with self.counted(scope, work.id, pool):
                 inner, choice = scope.under(work, pool), self.random.randrange(3)
@@ -81,7 +82,7 @@ class World:
                     await self.process(inner, None if self.tangled else self.random.choice("ab"))
 
     async def agent(self, scope, sessions):
-        shim, own = Shim(self.options, self.machine, under=scope.ids), []
+        shim, own = Shim(self.options | self.priority(), self.machine, under=scope.ids), []
 
         def start_session(parents):
             session = self.session(shim, scope, [*parents, next(self.names)])
@@ -177,6 +178,9 @@ class World:
             for key in keys:
                 self.users[key] -= Counter([user])
 
+    def priority(self):
+        return self.random.choice([{}, {}, {"priority": "high"}, {"priority": "low"}])
+
     async def work(self):
         """Sometimes for longer than a deadlock may last, which a mere wait must outlive."""
         await self.pause(12)
@@ -203,6 +207,12 @@ def test_trees_that_nest_in_one_order_all_finish_within_their_limits_and_none_fa
 
 def test_tangled_trees_all_finish_within_their_limits_because_some_waiters_fail():
     assert seen_in(100, tangled=True).keys() == {"borrowed", "failed"}
+
+
+def test_trees_finish_even_if_every_grant_makes_a_lower_priority_due(monkeypatch):
+    monkeypatch.setattr(order, "MOST_PASSES", 1)
+    monkeypatch.setattr(party, "MOST_PASSES_IN_A_TREE", 1)
+    assert seen_in(30).keys() == {"borrowed"}
 
 
 def test_control_without_the_search_for_cycles_they_deadlock(monkeypatch):

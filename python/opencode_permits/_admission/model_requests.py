@@ -19,6 +19,7 @@ from .._recent import Recent
 from .._scheduler import Alarm, Scheduler, Work
 from .discovery import Discovery
 from .memory import Memory
+from .places import Places
 from .providers import Providers
 from .quotas import Quotas
 from .warm_up import WarmUps
@@ -72,12 +73,14 @@ class ModelRequests:
         self._flights: dict[Work, _Flight] = {}
         self._failures: Recent[Hashable, _Failed] = Recent()
         self._estimator = Estimator()
+        self._places = Places(scheduler, memory)
         self._warm_ups = WarmUps(scheduler)
         self._discovery = Discovery(scheduler, memory)
         self._quotas = Quotas(scheduler, memory)
         self._providers = Providers(scheduler, memory, self._is_first_attempt)
 
     async def admit(self, work: Work, request: Request, sender: Sender) -> None:
+        work.fresh = self._places.is_fresh(request)
         if request.prefix and len(request.lineage) > 1 and not work.restated:
             await self._warm_ups.wait(work, request.prefix)
         if work.outcome:
@@ -92,6 +95,8 @@ class ModelRequests:
         if stage.waiting:
             self._providers.review()
         await self._scheduler.wait(work, stage)
+        if stage.claims:
+            self._places.sent(request)
         if keys := self._gate_keys(flight):
             flight.attempt = self._providers.send(keys, adaptive=flight.adapts)
         self.update(work, request)

@@ -10,7 +10,7 @@ from .._outcome import LAPSED, Outcome, Resend
 from .._policy import calls
 from .._policy.facts import Call, Fact, Reply, Request, Subagent
 from .._policy.resends import Verdict
-from .._scheduler import About, Work
+from .._scheduler import About, Priority, Work
 from .background_shells import BackgroundShells
 from .client import Client
 from .machine import MachinePools, Name
@@ -51,6 +51,7 @@ class Project:
         self.folder, self._ancestors = folder, ancestors
         for work, fact in self._facts.items():
             work.about, work.ttl, work.timeout = self._about(fact), self._ttl, self._timeout
+            work.priority = self._priority
         self._machine.configure(self, self.options.machine)
         for work in list(self._facts):
             self._track(work)
@@ -70,6 +71,7 @@ class Project:
         """Returns when the work may start. `waited` is the time it spent with earlier sidecars."""
         about = self._about(fact)
         work = Work(id, self, about, ticket, self._ttl, self._timeout, held, self._ancestors)
+        work.priority = self._priority
         self._client.add(work)
         self._facts[work] = fact
         with self._scheduler.admitting(work, waited=waited):
@@ -173,6 +175,12 @@ class Project:
     @property
     def _timeout(self) -> float | None:
         return self.options.queue.timeout_ms / 1000 or None
+
+    @property
+    def _priority(self) -> Priority | None:
+        """Unless the option is given, the agent has the priority of the turn that it runs under."""
+        given = "priority" in self.options.model_fields_set
+        return Priority.named(self.options.priority) if given else None
 
     def _about(self, fact: Fact) -> About:
         note = None

@@ -4,7 +4,7 @@ import shlex
 import shutil
 import signal
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 
@@ -12,6 +12,9 @@ from .._errors import PermitsError, PermitTimeoutError
 from .child import exit_like, run_child
 from .opencode import version_of
 from .output import tell
+
+if TYPE_CHECKING:
+    from .._client.permit import Permit, Priority
 
 TIMED_OUT = 75  # EX_TEMPFAIL: try again later
 FAILED = 125
@@ -30,6 +33,12 @@ _CMD_SYNTAX = frozenset('"%&|<>^!\r\n')
     metavar="SECONDS",
     help=f"Give up waiting after this long, with status {TIMED_OUT}.",
 )
+@click.option(
+    "--priority",
+    type=click.Choice(["high", "normal", "low"]),
+    help="Who goes first. An agent that COMMAND starts has it too.",
+)
+@click.option("--label", metavar="TEXT", help="Name the job in `status` and `top`.")
 @click.option("--system-prompt", "prompt", metavar="TEXT", help="Add to opencode's system prompt.")
 @click.option(
     "--system-prompt-file",
@@ -42,6 +51,8 @@ def run(
     pool: str | None,
     limit: int | None,
     timeout: float | None,
+    priority: "Priority | None",
+    label: str | None,
     prompt: str | None,
     prompt_file: Path | None,
     command: tuple[str, ...],
@@ -69,7 +80,10 @@ def run(
         _fail(f"cmd.exe would act on these arguments; run the .exe that {program} starts", FAILED)
     try:
         prompt = _read(prompt_file) if prompt_file else prompt
-        status = _run(pool, limit, timeout, prompt, program or command[0], command)
+        # Only the first words: the rest is often the user's prompt.
+        label = label or shlex.join([Path(command[0]).name, *command[1:2]])
+        permit = _permit(pool, limit, timeout, priority, label)
+        status = _run(permit, pool, prompt, program or command[0], command)
     except KeyboardInterrupt:
         status = -signal.SIGINT
     except PermitsError as error:
@@ -79,10 +93,23 @@ def run(
     exit_like(status)
 
 
-def _run(
+def _permit(
     pool: str | None,
     limit: int | None,
     timeout: float | None,
+    priority: "Priority | None",
+    label: str,
+) -> "Permit":
+    from .. import _client as client
+
+    if pool is None:
+        return client.turn(limit=limit, timeout=timeout, label=label, priority=priority)
+    return client.pool(pool, limit=limit, timeout=timeout, label=label, priority=priority)
+
+
+def _run(
+    permit: "Permit",
+    pool: str | None,
     prompt: str | None,
     program: str,
     command: tuple[str, ...],
@@ -91,12 +118,6 @@ def _run(
     from .._client.connection import call
     from .._client.limits import limit_query
 
-    # Only the first words: the rest is often the user's prompt.
-    label = shlex.join([Path(command[0]).name, *command[1:2]])
-    if pool is None:
-        permit = client.turn(limit=limit, timeout=timeout, label=label)
-    else:
-        permit = client.pool(pool, limit=limit, timeout=timeout, label=label)
     permit._enter(tell)
     try:
         # After the wait, since asking opencode for its version takes memory too.

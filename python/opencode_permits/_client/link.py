@@ -24,6 +24,7 @@ from .search import STARTING, Search, stuck
 from .work import Work
 
 _LONGEST_PERIOD = 1.0
+_INVALID_PARAMS = -32602
 
 
 class Link:
@@ -130,7 +131,7 @@ class Link:
             self._socket, self._search, self._heartbeat = socket, None, Heartbeat()
             # Holders go first, or a waiter could be granted a permit that is in use.
             for work in sorted(self._works.values(), key=lambda work: not work.held):
-                work.place = None
+                work.place, work.tells_priority = None, True
                 self._ask(work)
 
     def _converse(self, socket: ClientConnection) -> None:
@@ -200,6 +201,9 @@ class Link:
     def _refused(self, work: Work, code: int, text: str) -> None:
         if code == Code.TIMED_OUT:
             self._fail(work, PermitTimeoutError(text))
+        elif code == _INVALID_PARAMS and work.priority and work.tells_priority:
+            work.tells_priority = False
+            self._ask(work)
         elif code != Code.STOPPING:  # A sidecar that stops closes, and the next one is asked.
             self._fail(work, RpcError(code, text))
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
 from numbers import Integral, Real
-from typing import Self
+from typing import Literal, Self, get_args
 
 from .._errors import PermitsError
 from .._home import LEASE_VARIABLE
@@ -15,6 +15,8 @@ from .link import shared_link
 from .work import Work
 
 TURN_POOL = "turn:machine"
+
+Priority = Literal["high", "normal", "low"]
 
 _POLL = 0.2
 # Hundreds of processes may be in line, so each asks for its place at only one poll in this many.
@@ -27,10 +29,15 @@ _GRACE = 3.0
 
 
 def turn(
-    *, limit: int | None = None, timeout: float | None = None, ttl: float = 30, label: str = "turn"
+    *,
+    limit: int | None = None,
+    timeout: float | None = None,
+    ttl: float = 30,
+    label: str = "turn",
+    priority: Priority | None = None,
 ) -> "Permit":
     """A permit for one opencode turn. With no `limit`, the one that `run` would use."""
-    return Permit(None, limit, 1, timeout, ttl, label)
+    return Permit(None, limit, 1, timeout, ttl, label, priority)
 
 
 def pool(
@@ -41,11 +48,12 @@ def pool(
     timeout: float | None = None,
     ttl: float = 30,
     label: str | None = None,
+    priority: Priority | None = None,
 ) -> "Permit":
     """`weight` permits of a named pool. With no `limit`, the one in opencode.json, or else 1."""
     if not isinstance(name, str) or not name or ":" in name:
         raise PermitsError(f'the pool name is {name!r}: use one that is not empty and has no ":"')
-    return Permit(name, limit, weight, timeout, ttl, label or name)
+    return Permit(name, limit, weight, timeout, ttl, label or name, priority)
 
 
 class Permit:
@@ -59,10 +67,14 @@ class Permit:
         timeout: float | None,
         ttl: float,
         label: str,
+        priority: Priority | None = None,
     ) -> None:
         if not isinstance(label, str):
             raise PermitsError(f"label is {label!r}: use a string")
+        if priority not in (None, *get_args(Priority)):
+            raise PermitsError(f'priority is {priority!r}: use "high", "normal" or "low"')
         self._name = name
+        self._priority = priority
         self._limit = None if limit is None else _count("limit", limit, 0)
         self._timeout = None if timeout is None else _seconds("timeout", timeout, 0)
         self._ttl = _seconds("ttl", ttl, 0.001)
@@ -126,7 +138,7 @@ class Permit:
         if self._work:
             raise PermitsError("this permit is in use; call turn() or pool() for each `with`")
         deadline = None if self._timeout is None else time.monotonic() + self._timeout
-        self._work = Work(shared_link().next_ticket(), self._ttl, deadline)
+        self._work = Work(shared_link().next_ticket(), self._ttl, deadline, priority=self._priority)
         return self._work
 
     def _ask(self, work: Work) -> None:

@@ -26,6 +26,9 @@ class Work:
     why: str = "as given"
     # Where it stands in line, in the sidecar's words.
     place: str | None = None
+    priority: str | None = None
+    # False while the sidecar is release 0.1.0, which refuses a request that has a priority.
+    tells_priority: bool = True
 
     def set_limit(self, limit: int, why: str) -> None:
         self.params["limit"], self.why, self.limit_query = limit, why, None
@@ -34,7 +37,8 @@ class Work:
         # To the sidecar a timeout of 0 means none, so a deadline that has passed is sent as 1 ms.
         left = 0 if self.deadline is None else max((self.deadline - time.monotonic()) * 1000, 1)
         timing = {"ttlMs": round(self.ttl * 1000), "timeoutMs": round(left), "ticket": self.ticket}
-        return {**self.params, **timing, "id": self.id, "held": self.held}
+        priority = {"priority": self.priority} if self.priority and self.tells_priority else {}
+        return {**self.params, **timing, **priority, "id": self.id, "held": self.held}
 
     def admit(self) -> None:
         self.held = True

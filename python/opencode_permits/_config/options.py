@@ -69,6 +69,7 @@ AutoLimit = Annotated[
 Scope = Annotated[
     Literal["machine", "project", "session"], _fix('use "machine", "project" or "session"')
 ]
+PriorityName = Annotated[Literal["high", "normal", "low"], _fix('use "high", "normal" or "low"')]
 Size = Annotated[str, Field(pattern=_SIZE.pattern), _fix('use a size such as "900MiB" or "2GB"')]
 SizeAboveZero = Annotated[Size, AfterValidator(_above_zero)]
 Switch = Annotated[bool, _fix("use true or false")]
@@ -209,6 +210,8 @@ class Options(Model):
     lease: LeaseOptions = Field(default_factory=LeaseOptions)
     queue: QueueOptions = Field(default_factory=QueueOptions)
     sidecar: SidecarOptions = Field(default_factory=SidecarOptions)
+    priority: PriorityName = "normal"
+    """Who goes first in a full pool. If it is not given, an agent under `run` has its turn's."""
     auto: Switch = False
     """Find the limits that are not given."""
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from itertools import count
+from math import inf
 from typing import NamedTuple, TypeVar
 
 
@@ -48,10 +49,13 @@ Claims = tuple[Claim, ...]
 
 
 class Rank(NamedTuple):
-    """The lower rank goes first."""
+    """The lower rank goes first. The ledger only compares ranks; its user gives them meaning."""
 
     tier: int
-    ticket: float
+    priority: int
+    place: float
+    fresh: bool = False
+    ticket: float = -inf
 
 
 _serials = count(1)

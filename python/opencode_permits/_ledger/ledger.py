@@ -14,12 +14,13 @@ in, releases what has `lapsed`, and calls again by `next_deadline`.
 It gets there without the pass, by going over only the pools that were touched.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from heapq import heappop, heappush
 from typing import Generic
 
 from sortedcontainers import SortedList
 
-from .entry import Claims, E, Entry, PoolKey, Rank
+from .entry import Claims, E, PoolKey, Rank
 from .lobby import Lobby
 from .pool import Pool, Room
 
@@ -35,6 +36,7 @@ class Ledger(Generic[E]):
         self._deadlines: SortedList[tuple[float, int]] = SortedList()
         self._touched: set[Pool[E]] = set()
         self._candidates: set[E] = set()
+        self._by_rank: list[tuple[Rank, int]] = []  # a heap of candidates, which `grant` empties
 
     def add(self, entry: E, *, now: float, held: bool = False) -> None:
         """Queue for all of an entry's claims at once. What is already `held` is counted instead."""
@@ -104,22 +106,12 @@ class Ledger(Generic[E]):
             self._schedule(entry, entry.deadline)
         return None
 
-    def grant(self, now: float) -> list[E]:
-        """Turn every waiter that is seated in all its pools into a lease, in the order of rank."""
-        # Settle every pool first: a seat in a pool that is not settled may be about to go.
-        while self._touched:
-            self._settle(self._touched.pop())
-        if self.paused_until is not None and now < self.paused_until:
-            return []
-        self.paused_until = None
-        granted = [
-            waiter
-            for waiter in self._candidates
-            if all(pool.has_seat(waiter) for pool in self.pools_of(waiter))
-        ]
-        self._candidates.clear()
-        granted.sort(key=Entry.place)
-        for entry in granted:
+    def grant(self, now: float) -> Iterator[E]:
+        """Turn every waiter that is seated in all its pools into a lease, in the order of rank.
+
+        Each is granted only when the caller asks for it, so a grant can change the others' ranks.
+        """
+        while entry := self._first_seated(now):
             # A seat becomes a lease of the same weight, so the pools stay settled.
             pools = self.pools_of(entry)
             for pool in pools:
@@ -129,7 +121,9 @@ class Ledger(Generic[E]):
             for pool in pools:
                 pool.add(entry)
             self._schedule(entry, now + entry.ttl)
-        return granted
+            yield entry
+            for pool in pools:
+                pool.ran_short = pool.has_next
 
     def next_deadline(self) -> float | None:
         """No lease lapses, and no pause ends, before this."""
@@ -148,6 +142,26 @@ class Ledger(Generic[E]):
         if waiter in self._lobby:
             return [pool for pool in self.pools_of(waiter) if pool.is_closed_to(waiter)]
         return [pool for pool in self.pools_of(waiter) if not pool.has_seat(waiter)]
+
+    def _first_seated(self, now: float) -> E | None:
+        # Settle every pool first: a seat in a pool that is not settled may be about to go.
+        while self._touched:
+            self._settle(self._touched.pop())
+        if self.paused_until is not None and now < self.paused_until:
+            return None
+        self.paused_until = None
+        for waiter in self._candidates:
+            heappush(self._by_rank, waiter.place())
+        self._candidates.clear()
+        while self._by_rank:
+            rank, serial = heappop(self._by_rank)
+            entry = self.entries.get(serial)
+            # One that has changed since it was filed here is a candidate again, if it can be.
+            if entry is None or entry.rank != rank:
+                continue
+            if all(pool.has_seat(entry) for pool in self.pools_of(entry)):
+                return entry
+        return None
 
     def _join(self, entry: E) -> None:
         for key, *_ in entry.claims:

@@ -59,13 +59,25 @@ class _Group(dict[Claim, set[E]]):
 class Pool(Generic[E]):
     """The ledger changes a pool; others may read it."""
 
-    __slots__ = ("_holders", "_line", "_seated", "_seats", "_waiters", "key", "override", "room")
+    __slots__ = (
+        "_holders",
+        "_line",
+        "_seated",
+        "_seats",
+        "_waiters",
+        "key",
+        "override",
+        "ran_short",
+        "room",
+    )
 
     def __init__(self, key: PoolKey, room: Room, override: int | None) -> None:
         self.key = key
         self.room = room
         self.override = override
         """A limit that a person set, which replaces all others."""
+        self.ran_short = False
+        """Some waiter has found no room here since the grant before the latest."""
         self._holders: _Group[E] = _Group()
         self._waiters: Queue[E] = new_queue()  # those in line, and those in the lobby
         self._line: Queue[E] = new_queue()
@@ -95,6 +107,10 @@ class Pool(Generic[E]):
     def empty(self) -> bool:
         return not self._holders and not self._waiters
 
+    @property
+    def has_next(self) -> bool:
+        return self._seated < len(self._line)
+
     def holders(self) -> list[E]:
         return sorted(chain.from_iterable(self._holders.values()), key=Entry.place)
 
@@ -103,6 +119,9 @@ class Pool(Generic[E]):
 
     def waiters(self) -> Iterator[E]:
         return iter(self._waiters)
+
+    def waiters_between(self, low: Rank, high: Rank, *, reverse: bool = False) -> Iterator[E]:
+        return self._waiters.irange_key((low, 0), (high, 0), reverse=reverse)
 
     def line(self) -> Iterator[E]:
         """The seated waiters, and then the next."""
@@ -159,6 +178,7 @@ class Pool(Generic[E]):
             first = self._line[self._seated]
             claim = first.claim_on(self.key)
             if not self._fits([*self._load(), (claim, 1)]):
+                self.ran_short = True
                 break
             self._seats.add(first, claim)
             self._seated += 1

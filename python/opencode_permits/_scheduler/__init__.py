@@ -2,6 +2,6 @@
 
 from .clock import Alarm, AwakeClock, Clock
 from .scheduler import Scheduler
-from .work import About, Id, Stage, Work
+from .work import About, Id, Priority, Stage, Work
 
-__all__ = ["About", "Alarm", "AwakeClock", "Clock", "Id", "Scheduler", "Stage", "Work"]
+__all__ = ["About", "Alarm", "AwakeClock", "Clock", "Id", "Priority", "Scheduler", "Stage", "Work"]

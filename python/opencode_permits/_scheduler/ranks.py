@@ -1,10 +1,9 @@
-"""Who goes first. A rank is the same in every pool, and has nothing to do with timeouts."""
+"""The two parts of a rank that follow from the work alone. order.py supplies the rest."""
 
 from enum import IntEnum
 
-from .._ledger import Rank
 from .lending import Lending
-from .work import Work
+from .work import Priority, Work
 
 
 class Tier(IntEnum):
@@ -25,10 +24,18 @@ class Tier(IntEnum):
     """
 
 
-def rank_of(work: Work, lending: Lending) -> Rank:
+def tier_of(work: Work, lending: Lending) -> Tier:
     if work.owner.silent:
-        return Rank(Tier.SILENT, work.ticket)
+        return Tier.SILENT
     held = (claim.pool for ancestor in lending.ancestors(work) for claim in ancestor.held_claims())
     if any(pool.descendants_go_first for pool in held):
-        return Rank(Tier.NESTED, work.ticket)
-    return Rank(Tier.RESENT if work.resent else Tier.NORMAL, work.ticket)
+        return Tier.NESTED
+    return Tier.RESENT if work.resent else Tier.NORMAL
+
+
+def priority_of(work: Work, lending: Lending) -> Priority:
+    """Its own, or else that of the nearest ancestor that was given one."""
+    for each in (work, *lending.ancestors(work)):
+        if each.priority and not each.outcome:
+            return each.priority
+    return Priority.NORMAL

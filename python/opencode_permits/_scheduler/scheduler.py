@@ -15,13 +15,13 @@ from typing import Concatenate, ParamSpec, TypeVar
 import structlog
 
 from .._errors import Code
-from .._ledger import Claims, Ledger, Pool, PoolKey, Room
+from .._ledger import Claims, Ledger, Pool, PoolKey, Rank, Room
 from .._outcome import LAPSED, RELEASED, Outcome
 from . import events, wording
 from .clock import Alarm, Clock
 from .cycles import Cycles
 from .lending import Lending
-from .ranks import rank_of
+from .order import Marks, Order
 from .work import Stage, Wait, Work
 
 log = structlog.get_logger()
@@ -30,6 +30,7 @@ _CYCLE_CHECK = 0.5
 _BETWEEN_REMEDIES = 0.02
 # A release that its holder has sent already should not lose the race with a timeout of zero.
 _SHORTEST_TIMEOUT = 0.05
+_UNRANKED = Rank(0, 0, 0)
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -59,6 +60,7 @@ class Scheduler:
         self.clock = clock
         self._ledger: Ledger[Stage] = Ledger(overrides)
         self._lending = Lending()
+        self._order = Order(self._ledger, self._lending)
         self._cycles = Cycles(self._ledger, self._lending)
         self._rooms: dict[object, Mapping[PoolKey, Room]] = {}
         self._listeners: list[events.Listener] = []
@@ -85,6 +87,10 @@ class Scheduler:
     @property
     def rooms(self) -> Mapping[PoolKey, Room]:
         return self._ledger.rooms
+
+    @property
+    def marks(self) -> Marks:
+        return self._order.marks
 
     @property
     def busy(self) -> bool:
@@ -125,8 +131,9 @@ class Scheduler:
         if work.outcome:
             raise work.outcome.error()
         wanted, now = wants(), self.clock.now()
-        claims, rank = self._lending.resolve(work, wanted), rank_of(work, self._lending)
-        stage = Stage(claims, rank, work.ttl, work, wants, wanted, queued=now)
+        claims = self._lending.resolve(work, wanted)
+        stage = Stage(claims, _UNRANKED, work.ttl, work, wants, wanted, queued=now)
+        stage.rank = self._order.rank(stage, claims, held=held)
         self._ledger.add(stage, now=now, held=held)
         work.stages.append(stage)
         self._tell(events.Counted(stage) if held else events.Queued(stage))
@@ -157,6 +164,7 @@ class Scheduler:
             return
         stage.outcome = outcome
         self._ledger.release(stage)
+        self._order.dropped(stage)
         stage.work.stages.remove(stage)
         self._wake(stage.waits)
         self._tell(events.Dropped(stage))
@@ -225,11 +233,11 @@ class Scheduler:
         # Before any grant, so that no permit goes to the other waiters of a frozen client.
         while lease := self._ledger.lapsed(now):
             self.end([lease.work], LAPSED)
-        while granted := self._ledger.grant(now):
-            for stage in granted:
-                self._wake(stage.waits)
-                self._tell(events.Granted(stage, waited=now - stage.queued))
-                self._amend_descendants(stage.work)
+        for stage in self._ledger.grant(now):
+            self._order.granted(stage)
+            self._wake(stage.waits)
+            self._tell(events.Granted(stage, waited=now - stage.queued))
+            self._amend_descendants(stage.work)
 
         # An alarm that is too early costs one idle dispatch, which is less than moving it would.
         deadline, alarm = self._ledger.next_deadline(), self._next_dispatch
@@ -245,7 +253,8 @@ class Scheduler:
 
     def _amend(self, stage: Stage) -> None:
         claims = self._lending.resolve(stage.work, stage.wanted)
-        self._ledger.amend(stage, claims, rank_of(stage.work, self._lending))
+        rank = self._order.rank(stage, claims, held=False) if stage.waiting else stage.rank
+        self._ledger.amend(stage, claims, rank)
 
     def _amend_descendants(self, work: Work) -> None:
         """What they can borrow, and their rank, depend on what `work` holds."""

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum
 from typing import NamedTuple, Protocol
 
 from .._ledger import Claim, Claims, Entry
@@ -10,6 +11,16 @@ from .._outcome import Outcome
 from .clock import Alarm
 
 Id = str | int
+
+
+class Priority(IntEnum):
+    HIGH = 1
+    NORMAL = 2
+    LOW = 3
+
+    @classmethod
+    def named(cls, name: str | None) -> "Priority | None":
+        return cls[name.upper()] if name else None
 
 
 class About(NamedTuple):
@@ -49,6 +60,10 @@ class Work:
     """Other work that runs on its permits. While all of that waits, the permits are idle."""
     resent: bool = False
     """It repeats work that was granted, and then refused by whatever the pools stand for."""
+    priority: Priority | None = None
+    """None takes its ancestors'."""
+    fresh: bool = False
+    """Its session has not begun, so the rest of its tree goes first. Set it before any stage."""
 
     # Only the scheduler writes to the rest.
     arrived: float = 0.0
@@ -72,6 +87,8 @@ class Stage(Entry):
     wanted: Claims
     """Its latest answer. `claims` differs from it where a permit is borrowed."""
     queued: float
+    due: bool = False
+    """Higher priorities have passed it often enough."""
     waits: list["Wait"] = field(default_factory=list)
     outcome: Outcome | None = None
 

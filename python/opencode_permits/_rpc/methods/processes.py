@@ -3,13 +3,13 @@
 import asyncio
 from pathlib import Path
 
-from ..._config.options import Options
+from ..._config.options import Options, PriorityName
 from ..._errors import Code, PermitsError, RpcError
 from ..._ledger import Claim
 from ..._limits.turns import turn_limit
 from ..._model import Answer, Count, Model, Name
 from ..._policy.pools import TURNS, Named
-from ..._scheduler import wording
+from ..._scheduler import Priority, wording
 from ..connection import Connection
 from .leases import Ancestors, Asking, Granted, Positive, Release, granted
 from .registry import Nothing, method
@@ -22,6 +22,7 @@ class ProcessAcquire(Asking):
     weight: Positive = 1
     ancestors: Ancestors
     pid: int | None = None
+    priority: PriorityName | None = None
 
 
 @method("_process.acquire")
@@ -30,6 +31,7 @@ async def acquire(connection: Connection, params: ProcessAcquire) -> Granted:
     client = connection.client
     pool = TURNS if params.pool == TURNS else Named(params.pool)
     work = params.work_of(client, params.ancestors)
+    work.priority = Priority.named(params.priority)
     stage = await client.acquire(work, (Claim(pool, params.limit, params.weight),))
     if params.pid:
         client.started(params.id, params.pid)
