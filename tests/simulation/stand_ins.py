@@ -58,7 +58,7 @@ class NoMemory:
     def keep(self, *_, **__):
         pass
 
-    forget = keep
+    forget = learnt = add = warn_through = keep
 
 
 class EmptyComputer:
@@ -74,7 +74,8 @@ class Machine:
         self.clock = TestClock()
         self.scheduler = Scheduler(self.clock)
         self.store = Store(store_file, self.clock.now) if store_file else NoMemory()
-        self.services = wire(self.scheduler, self.store, computer or EmptyComputer(), stop=None)
+        computer = computer or EmptyComputer()
+        self.services = wire(self.scheduler, self.store, computer, None, is_stopping=lambda: False)
         self.ids = map("w{}".format, count())
         self.pass_time = self.clock.advance
 

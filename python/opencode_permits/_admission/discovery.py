@@ -82,6 +82,7 @@ class Discovery:
         if not server.unified and (loaded := self._finding(self._followed[work]).loaded):
             self._unified[Tokens(server.key)] = loaded.capacity
             self._memory.keep("unified", Tokens(server.key), loaded.capacity, lasts=_UNIFIED_LASTS)
+            self._memory.learnt(Tokens(server.key), loaded.capacity.tokens, "an overflow")
             self._scheduler.refresh(self._followed)
         return True
 

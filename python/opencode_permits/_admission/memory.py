@@ -16,3 +16,6 @@ class Memory(Protocol):
     def keep(self, kind: str, name: str, value: object, *, lasts: float) -> None: ...
 
     def forget(self, kind: str, name: str) -> None: ...
+
+    def learnt(self, pool: str, limit: int, cause: str) -> None:
+        """For `report`: a pool has a new limit, learnt from `cause`, such as "a 429"."""

@@ -128,7 +128,7 @@ class Providers:
     def _keep(self) -> None:
         now = self._clock.now()
         for name, gate in self._gates.by_pool.items():
-            if (state := _state(gate)) == self._kept.get(name, _BLANK):
+            if (state := _state(gate)) == (before := self._kept.get(name, _BLANK)):
                 continue
             self._kept[name] = state
             limit, until = gate.limit, max(gate.wait.until, now)
@@ -137,6 +137,8 @@ class Providers:
             learnt = _Learnt(limit.proven, learnt_at, limit.cause, limit.pause, until)
             self._memory.keep("gate", name, learnt, lasts=lasts)
             self.keep_accounts()
+            if limit.proven and limit.proven != before[0]:
+                self._memory.learnt(name, limit.proven, limit.cause)
 
     def keep_accounts(self) -> None:
         """Call after keeping anything under a pool's name, whose meaning depends on them."""

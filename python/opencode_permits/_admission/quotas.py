@@ -62,6 +62,8 @@ class Quotas:
             if before is None or before.limit != quota.limit or now - before.at > LASTS / 2:
                 self._stated[pool], kept = _Stated(quota.limit, now), True
                 self._memory.keep("quota", pool, self._stated[pool], lasts=LASTS)
+            if before is None or before.limit != quota.limit:
+                self._memory.learnt(pool, quota.limit, "the provider's headers")
         if quotas:
             self._review(refresh=works if is_new else ())
         for pool, quota in quotas.items():

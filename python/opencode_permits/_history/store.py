@@ -1,36 +1,43 @@
-"""What has been learnt, kept in one SQLite file so that the next sidecar need not learn it again.
+"""One SQLite file, with what has been learnt for the next sidecar and what happened for `report`.
 
 The file is read once, at the start, and written by a thread of its own. If either fails, that costs
-only the memory. It holds the names of pools and numbers: no key, prompt or command.
+only the memory. It holds names and numbers: no key, prompt or argument.
 """
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-import structlog
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
+
+from . import tallies
+from .tallies import FORMAT, Tally
 
 if TYPE_CHECKING:
     import sqlite3
 
-log = structlog.get_logger()
-
-FORMAT = 1
 _SCHEMA = f"""
+    BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS learnt (
         kind TEXT, name TEXT, value TEXT, clock REAL, saved REAL, lapses REAL,
         PRIMARY KEY (kind, name)
     );
+    {tallies.SCHEMA}
     PRAGMA user_version = {FORMAT};
+    COMMIT;
 """
 # Neither the start nor the exit waits longer than this for a disk.
 _PATIENCE = 1.0
 _BETWEEN_WRITES = 0.1
+# Tallies are in no hurry, and a write costs much the same for one as for a hundred.
+_BETWEEN_TALLIES = 0.4
+_BETWEEN_PRUNINGS = 60.0
+# What waits for a stuck disk is dropped beyond this, which is enough for 10,000 waits at once.
+MOST_PENDING = 50_000
 
 T = TypeVar("T")
 
@@ -50,6 +57,11 @@ class Store:
         self._clock = clock
         self._loaded: dict[tuple[str, str], _Row] = {}
         self._pending: dict[tuple[str, str], _Row | None] = {}
+        self._tallies: list[Tally] = []
+        self._pruned_at = float("-inf")
+        self._warn: Callable[[str], None] = lambda _: None
+        self._hurry = threading.Event()
+        self._closing = False
         self._lock = threading.Lock()
         self._writer: threading.Thread | None = None
         if path.exists():
@@ -57,18 +69,27 @@ class Store:
             reader.start()
             reader.join(_PATIENCE)
 
+    def warn_through(self, warn: Callable[[str], None]) -> None:
+        """It is told of each trouble, past or future, and may be called from any thread."""
+        self._warn = warn
+        if self.trouble:
+            warn(self.trouble)
+
     def recall(self, kind: str, shape: type[T]) -> Iterator[tuple[str, T, float]]:
         """Each name and value of a kind, and what to add to its times to make them this clock's."""
-        for (row_kind, name), row in self._loaded.items():
-            if row_kind == kind:
+        rows = {name: row for (row_kind, name), row in self._loaded.items() if row_kind == kind}
+        if not rows:
+            return  # an adapter is slow to build, and this is on the way to the first grant
+        adapter = TypeAdapter(shape)
+        for name, row in rows.items():
+            try:
+                value = adapter.validate_json(str(row.value))
+            except ValidationError:
+                self._complain(f"has a damaged row for {name}, which is forgotten")
+                self.forget(kind, name)
+            else:
                 age = max(time.time() - row.saved, 0)
-                try:
-                    value = TypeAdapter(shape).validate_json(str(row.value))
-                except ValidationError:
-                    self._complain(f"has a damaged row for {name}, which is forgotten")
-                    self.forget(kind, name)
-                else:
-                    yield name, value, self._clock() - age - row.clock
+                yield name, value, self._clock() - age - row.clock
 
     def keep(self, kind: str, name: str, value: object, *, lasts: float) -> None:
         now = time.time()
@@ -77,16 +98,41 @@ class Store:
     def forget(self, kind: str, name: str) -> None:
         self._queue((kind, name), None)
 
+    def learnt(self, pool: str, limit: int, cause: str) -> None:
+        self.add([Tally("limit", pool, reason=cause, latest=limit)])
+
+    def add(self, happened: Iterable[Tally]) -> None:
+        """Count these as having ended just now."""
+        now = time.time()
+        with self._lock:
+            if self._has_room():
+                self._tallies += (tally._replace(at=now) for tally in happened)
+                self._start_writer()
+
     def close(self) -> None:
+        with self._lock:
+            self._closing = True
+            self._hurry.set()
         if writer := self._writer:
             writer.join(_PATIENCE)
 
     def _queue(self, key: tuple[str, str], row: _Row | None) -> None:
         with self._lock:
-            self._pending[key] = row
-            if self._writer is None:
-                self._writer = threading.Thread(target=self._write_all, daemon=True)
-                self._writer.start()
+            if key in self._pending or self._has_room():
+                self._pending[key] = row
+                self._hurry.set()
+                self._start_writer()
+
+    def _has_room(self) -> bool:
+        if len(self._pending) + len(self._tallies) < MOST_PENDING:
+            return True
+        self._complain("is written too slowly to keep up")
+        return False
+
+    def _start_writer(self) -> None:
+        if self._writer is None or not self._writer.is_alive():
+            self._writer = threading.Thread(target=self._write_all, daemon=True)
+            self._writer.start()
 
     def _load(self) -> None:
         def read(database: "sqlite3.Connection") -> None:
@@ -102,15 +148,25 @@ class Store:
         while True:
             with self._lock:
                 batch, self._pending = self._pending, {}
-                if not batch:
+                happened, self._tallies = self._tallies, []
+                if not batch and not happened:
                     self._writer = None
                     return
-            self._write(batch)
+                if not self._closing:
+                    self._hurry.clear()
+            self._write(batch, happened)
             time.sleep(_BETWEEN_WRITES)
+            self._hurry.wait(_BETWEEN_TALLIES)
 
-    def _write(self, batch: dict[tuple[str, str], _Row | None]) -> None:
+    def _write(self, batch: dict[tuple[str, str], _Row | None], happened: list[Tally]) -> None:
         def write(database: "sqlite3.Connection") -> None:
-            database.execute("DELETE FROM learnt WHERE lapses <= ?", [time.time()])
+            if not database.execute(tallies.EXISTS).fetchone():
+                database.executescript(_SCHEMA)
+            tallies.add(database, happened)
+            if abs((now := time.time()) - self._pruned_at) > _BETWEEN_PRUNINGS:
+                self._pruned_at = now
+                tallies.prune(database, now)
+                database.execute("DELETE FROM learnt WHERE lapses <= ?", [now])
             for key, row in batch.items():
                 database.execute("DELETE FROM learnt WHERE kind = ? AND name = ?", key)
                 if row:
@@ -120,7 +176,7 @@ class Store:
         self._use(write)
 
     def _use(self, job: Callable[["sqlite3.Connection"], None]) -> None:
-        import sqlite3  # most sidecars never learn anything
+        import sqlite3  # a sidecar under which nothing waits never needs it
 
         try:
             self._path.touch(mode=0o600)
@@ -140,7 +196,7 @@ class Store:
                 self._path.replace(self._path.with_suffix(".damaged"))
 
     def _complain(self, fault: str) -> None:
-        trouble = f"learnt limits may not outlast this sidecar: {self._path} {fault}"
+        trouble = f"learnt limits and history may not outlast this sidecar: {self._path} {fault}"
         if trouble != self.trouble:
-            log.warning("the store failed", fault=fault)
-        self.trouble = trouble
+            self.trouble = trouble
+            self._warn(trouble)

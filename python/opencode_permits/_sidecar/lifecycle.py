@@ -20,6 +20,7 @@ from .._admission.model_requests import ModelRequests
 from .._config.overrides import load_overrides
 from .._errors import PermitsError
 from .._history.notices import Notices
+from .._history.recorder import Recorder
 from .._history.statistics import Statistics
 from .._history.store import Store
 from .._home import (
@@ -49,15 +50,20 @@ _FAREWELL = 1.0
 
 
 def wire(
-    scheduler: Scheduler, store: Store, source: Source, stop: Callable[[str], None]
+    scheduler: Scheduler,
+    store: Store,
+    source: Source,
+    stop: Callable[[str], None],
+    is_stopping: Callable[[], bool],
 ) -> Services:
     statistics, notices = Statistics(), Notices(scheduler)
     scheduler.listen(statistics.hear)
     scheduler.listen(notices.hear)
+    recorder = Recorder(scheduler, store, is_stopping)
+    scheduler.listen(recorder.hear)
+    store.warn_through(statistics.warned)
     models = ModelRequests(scheduler, store)
-    if store.trouble:
-        statistics.warned(store.trouble)
-    machine = MachinePools(scheduler, store, source, lambda command, cost: None)
+    machine = MachinePools(scheduler, store, source, recorder.ran)
     return Services(scheduler, models, machine, Bases(), statistics, notices, stop)
 
 
@@ -101,7 +107,7 @@ async def _run(idle_exit: float | None) -> None:
 
     token = secrets.token_urlsafe(32)
     store = Store(store_file(), clock.now)
-    server = Server(wire(scheduler, store, RealMachine(), stop), token)
+    server = Server(wire(scheduler, store, RealMachine(), stop, stopped.done), token)
     listening = await server.listen()
     if busy.is_set:
         stocktaking.begin()

@@ -9,9 +9,12 @@ from .command import Command
 from .kinds import Costs, Kind, Name
 from .source import Sample
 
+Ran = Callable[[str, str, Cost], None]
+"""Told the repository, the kind and the cost of each command that has ended."""
+
 
 class Commands:
-    def __init__(self, costs: Costs, ran: Callable[[Command, Cost], None]) -> None:
+    def __init__(self, costs: Costs, ran: Ran) -> None:
         self.started: dict[Id, Command] = {}
         self.rest = Use()
         """What light commands and leftovers use."""
@@ -96,5 +99,5 @@ class Commands:
         if cost := command.cost():
             self._costs.learn(kind.name, cost)
             kind.usual = self._costs.of(kind.name)
-            self._ran(command, cost)
+            self._ran(kind.name.repository, kind.name.kind, cost)
         self.remove(command)

@@ -14,13 +14,12 @@ from functools import cache
 from ..._config.options import MachineOptions, size_in_bytes
 from ..._ledger import Claims, PoolKey, Room
 from ..._limits.machine import Reading
-from ..._policy.costs import Cost
 from ..._policy.facts import Call
 from ..._policy.pools import MACHINE_POOLS
 from ..._scheduler import Alarm, Scheduler, Work
 from ..memory import Memory
 from .command import Command
-from .commands import Commands
+from .commands import Commands, Ran
 from .impasse import Impasse
 from .kinds import Costs, Name
 from .rooms import machine_rooms, wave_rooms
@@ -35,13 +34,7 @@ _STALE_AFTER = 1.0
 
 
 class MachinePools:
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        memory: Memory,
-        source: Source,
-        ran: Callable[[Command, Cost], None],
-    ) -> None:
+    def __init__(self, scheduler: Scheduler, memory: Memory, source: Source, ran: Ran) -> None:
         self.repository_of = source.repository_of
         self._scheduler = scheduler
         self._clock = scheduler.clock

@@ -1,0 +1,112 @@
+"""Finds out which pools held each waiter up, and for how long.
+
+The event of a grant cannot say: by then every pool has room. So waiters are looked at while they
+wait, ten times a second, and the time until the next look is charged to the pools that were in
+their way. Work that is granted before the first look is never looked at, and neither is a queue in
+which nothing has moved.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from .._ledger import Pool
+from .._scheduler import Alarm, Scheduler, Stage
+from .families import MACHINE_KINDS, MODEL_KINDS, RESTART, family_of, kind_of
+
+PERIOD = 0.1
+# A longer queue is gone over in turns, so that no look delays a grant.
+_REVISITS_AT_ONCE = 100
+
+
+class Cause(NamedTuple):
+    pool: str
+    """Its family."""
+    set_by: str
+    """Who chose the limit. docs/report.md lists the words."""
+    limit: int
+
+
+_RESTARTING = (Cause(RESTART, "sidecar", 0),)
+
+
+class Waits:
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._next_look: Alarm | None = None
+        self._moved = False
+        self._new: set[Stage] = set()
+        self._to_revisit: list[Stage] = []
+        # Waiters share these tuples, and most never have other causes, so a queue costs little.
+        self._causes: dict[Stage, tuple[Cause, ...]] = {}
+        self._charged: dict[Stage, dict[Cause, float]] = {}
+
+    def queued(self, stage: Stage) -> None:
+        self._new.add(stage)
+        self._look_soon()
+
+    def moved(self) -> None:
+        if self._causes:
+            self._moved = True
+            self._look_soon()
+
+    def over(self, stage: Stage) -> dict[Cause, float]:
+        """The seconds that each cause has cost. Empty if the stage hardly waited, or not at all."""
+        self._new.discard(stage)
+        if stage not in self._causes:
+            return {}
+        now = self._scheduler.clock.now()
+        self._charge(stage, now)
+        del self._causes[stage]
+        charged = self._charged.pop(stage)
+        return charged if now - stage.queued >= PERIOD else {}
+
+    def _look_soon(self) -> None:
+        if self._next_look is None:
+            self._next_look = self._scheduler.clock.call_later(PERIOD, self._look)
+
+    def _look(self) -> None:
+        self._next_look = None
+        if self._moved and not self._to_revisit:
+            self._to_revisit, self._moved = list(self._causes), False
+        due = [stage for stage in self._to_revisit[-_REVISITS_AT_ONCE:] if stage.waiting]
+        del self._to_revisit[-_REVISITS_AT_ONCE:]
+        causes_in: Callable[..., tuple[Cause, ...]] = cache(_causes_in)
+        now = self._scheduler.clock.now()
+        for stage in [*due, *self._new]:
+            causes = causes_in(*self._scheduler.blocked_by(stage))
+            if self._causes.get(stage, causes) != causes:
+                self._charge(stage, now)
+            self._causes[stage] = causes
+        self._new.clear()
+        if self._to_revisit or self._moved:
+            self._look_soon()
+
+    def _charge(self, stage: Stage, now: float) -> None:
+        """The present causes share equally the time that is not yet charged to any."""
+        charged, causes = self._charged.setdefault(stage, {}), self._causes[stage]
+        share = (now - stage.queued - sum(charged.values())) / len(causes)
+        for cause in causes:
+            # Moved to the end, so that a report gives the limit that held last.
+            charged[cause] = charged.pop(cause, 0) + share
+
+
+def _causes_in(*pools: Pool[Stage]) -> tuple[Cause, ...]:
+    causes = (Cause(family_of(pool.key), _set_by(pool), pool.limit) for pool in pools)
+    return tuple(causes) or _RESTARTING
+
+
+def _set_by(pool: Pool[Stage]) -> str:
+    kind, room = kind_of(pool.key), pool.room
+    if kind in ("warm-up", "new-command") or family_of(pool.key).endswith(":lent"):
+        return "sidecar"
+    if kind in MODEL_KINDS and room.ceiling is not None:
+        return "provider"
+    if pool.override is not None:
+        return "override"
+    if kind in MACHINE_KINDS:
+        return "machine"
+    # With no limit at all, what holds a request up is one that runs alone after an overflow.
+    if kind in MODEL_KINDS and pool.limit in (room.limit, 0):
+        return "provider"
+    return "run" if kind == "turn" else "user"
