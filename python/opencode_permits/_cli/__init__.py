@@ -12,7 +12,7 @@ import click
 from .._errors import PermitsError
 from .._text import printable
 from .._version import VERSION
-from . import doctor, explain, install, precache, run, sidecar, steer, stop
+from . import doctor, explain, history, install, precache, run, sidecar, steer, stop
 
 
 class _Commands(click.Group):
@@ -52,6 +52,8 @@ for _command in (
     sidecar.rpc,
     steer.status,
     steer.top,
+    history.report,
+    history.metrics,
     steer.limit,
     steer.revoke,
     run.run,

@@ -1,0 +1,112 @@
+"""The text of `metrics`. Its names and labels are public, and docs/report.md lists them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CollectorRegistry, CounterMetricFamily, GaugeMetricFamily, Metric
+
+from .._client.connection import call_on
+from .._client.dial import dial
+from .._errors import PermitsError, SidecarUnavailableError
+from .._history.archive import EVER, open_archive
+from .._history.families import OTHER, family_of
+from .._history.tallies import ALL_TIME, MOST_NAMES, Tally
+from .._home import read_endpoint, store_file
+from .._text import printable
+from .._timing import patience
+from .output import tell
+
+_PREFIX = "opencode_permits_"
+# The name, the topic, the label for a tally's reason, and the help.
+_COUNTERS = [
+    ("wait_seconds", "pool", None, "Time for which the pool held work up."),
+    ("waits", "ending", "ending", "Waits in which the pool held work up."),
+    ("refusals", "refusal", "meaning", "Model requests that failed."),
+    ("retries", "retry", None, "Model requests that were sent again after a refusal."),
+    ("reclaims", "reclaim", "reason", "Leases that their holders did not release."),
+]
+_GAUGES = {
+    "used": "Permits in use.",
+    "waiting": "Waiters that claim the pool.",
+    "limit": "Permits that the pool has, if it has a limit.",
+}
+
+
+class _Collector:
+    def collect(self) -> Iterator[Metric]:
+        yield from _counters(_totals())
+        pools = _live_pools()
+        yield GaugeMetricFamily(
+            f"{_PREFIX}sidecar_up", "1 if a sidecar answers.", pools is not None
+        )
+        yield from _gauges(pools or [])
+
+
+def exposition() -> bytes:
+    registry = CollectorRegistry()
+    registry.register(_Collector())
+    return generate_latest(registry)
+
+
+def _totals() -> list[Tally]:
+    try:
+        with open_archive(store_file()) as archive:
+            return archive.sums(EVER)
+    except PermitsError as error:
+        tell(f"the counters are left out: {error}")
+        return []
+
+
+def _live_pools() -> list[dict[str, Any]] | None:
+    try:
+        socket = dial(read_endpoint())
+    except SidecarUnavailableError:
+        return None
+    try:
+        with socket:
+            return list(call_on(socket, "lease.list", wait=patience())["pools"])
+    except PermitsError as error:
+        tell(f"the gauges are left out: {error}")
+        return None
+
+
+def _counters(totals: list[Tally]) -> Iterator[Metric]:
+    for name, topic, label, help in _COUNTERS:
+        labels = ["pool", label] if label else ["pool"]
+        samples = (
+            (
+                (each.name, each.reason)[: len(labels)],
+                each.seconds if topic == "pool" else each.times,
+            )
+            for each in totals
+            if each.topic == topic
+        )
+        yield _filled(CounterMetricFamily(_PREFIX + name, help, labels=labels), samples)
+
+
+def _gauges(pools: list[dict[str, Any]]) -> Iterator[Metric]:
+    busiest_first = sorted(pools, key=lambda pool: (-pool["waiting"], pool["name"]))
+    families = list(dict.fromkeys(family_of(pool["name"]) for pool in busiest_first))
+    named = set(families[: MOST_NAMES[ALL_TIME]])
+    for field, help in _GAUGES.items():
+        samples = []
+        for pool in pools:
+            family = family if (family := family_of(pool["name"])) in named else OTHER
+            # The limits of several pools add up to nothing that anyone has set.
+            if field != "limit" or (pool["limit"] and family == pool["name"]):
+                samples.append(((family,), pool[field]))
+        yield _filled(GaugeMetricFamily(f"{_PREFIX}pool_{field}", help, labels=["pool"]), samples)
+
+
+def _filled(
+    metric: CounterMetricFamily | GaugeMetricFamily, samples: Iterable[tuple[Iterable[str], float]]
+) -> Metric:
+    """Samples with the same labels are added up, since a collector refuses a file that has two."""
+    sums: dict[tuple[str, ...], float] = defaultdict(float)
+    for labels, value in samples:
+        sums[tuple(map(printable, labels))] += value
+    for labels, value in sorted(sums.items()):
+        metric.add_metric(labels, value)
+    return metric
