@@ -1,6 +1,6 @@
 import sys
 
-from . import crowds, learning, models, order, precache, speed, tokens, turns, waiting
+from . import crowds, history, learning, models, order, precache, speed, tokens, turns, waiting
 
 SPEED = [speed.round_trip, speed.hand_over, speed.scaling, speed.burst, speed.start, speed.memory]
 SPEED += [waiting.waiting, crowds.client_hand_off]
@@ -8,7 +8,7 @@ OTHERS = [models.shared_cache, tokens.estimates, turns.turn_memory, crowds.resta
 OTHERS += [precache.prefix, precache.llama_cache, precache.anthropic_cache, precache.big_tree]
 OTHERS += [learning.hidden_caps, learning.without_the_plugin, learning.moving_cap]
 OTHERS += [learning.quota, learning.outages, learning.llama_auto]
-OTHERS += [order.subagent_gaps, order.one_question]
+OTHERS += [order.subagent_gaps, order.one_question, history.report]
 BY_NAME = {measure.__name__: measure for measure in SPEED + OTHERS}
 
 names = list(BY_NAME) if sys.argv[1:] == ["all"] else sys.argv[1:]

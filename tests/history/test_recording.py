@@ -9,8 +9,8 @@ import pytest
 from opencode_permits._history import store
 from opencode_permits._history.recorder import Recorder
 from opencode_permits._history.tallies import Tally
-from tests.harness.wait import until
 from opencode_permits._policy.costs import Cost
+from tests.harness.wait import until
 from tests.history.records import columns, report
 from tests.simulation.stand_ins import FOR_EVER_MS, Machine, Peer, Shim, admitted, on_a_loop, settle
 from tests.simulation.test_learning import ADAPTIVE, answer, burst, learn_a_cap_of_three, refuse

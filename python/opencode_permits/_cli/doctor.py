@@ -24,8 +24,8 @@ def doctor(as_json: bool) -> None:
             say(f"{finding.status:<5} {finding.check}: {finding.detail}")
             if finding.fix:
                 say(f"      fix: {finding.fix}")
-        say("\nLimits to start from on this machine:")
-        for name, value in suggested.items():
-            say(f'  "{name}": {json.dumps(value)}')
+        say('\nTo have the limits found for you, use these options:\n  {"auto": true}')
+        members = (f'    "{name}": {json.dumps(value)}' for name, value in suggested.items())
+        say("Or, for fixed numbers that suit this machine:\n  {\n" + ",\n".join(members) + "\n  }")
     if any(finding.status == "fault" for finding in found):
         raise SystemExit(1)
