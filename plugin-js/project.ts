@@ -10,6 +10,7 @@ import type { Call, Notice, Request } from "./sidecar/wire.ts";
 import { type Fact, failure, type Origin, type Start, type Work } from "./sidecar/work.ts";
 
 const SESSION_BOUND = 500;
+const LONGEST_TITLE = 100;
 
 export class Project {
   readonly link: Link;
@@ -78,6 +79,16 @@ export class Project {
     this.#sessions.delete(id);
     this.#sessions.set(id, session);
     return session;
+  }
+
+  /** Notes a session's title, which its first turn changes while that turn may be waiting. */
+  named(id: string, text: string | undefined): void {
+    const session = this.session(id);
+    // Cut by code points, since half of a surrogate pair is not text.
+    const title = [...(text ?? "")].slice(0, LONGEST_TITLE).join("").toWellFormed() || undefined;
+    if (title === session.title) return;
+    session.title = title;
+    if (this.link.plan.titles) for (const work of session.works) work.update({ title });
   }
 
   /** The session's ancestors, the root first, and then `id` itself. */
@@ -188,7 +199,8 @@ export class Project {
   }
 
   #add(session: Session, fact: Fact, start?: Start): Work {
-    const work = this.link.begin(fact, start);
+    const title = this.link.plan.titles ? session.title : undefined;
+    const work = this.link.begin({ ...fact, title }, start);
     session.add(work);
     return work;
   }

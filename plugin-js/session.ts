@@ -18,6 +18,8 @@ export interface Prefix {
 export class Session {
   /** The ids of its ancestors, the root first, and then its own. */
   lineage?: Promise<string[]>;
+  /** To show people. A subagent's is its description. */
+  title?: string;
   /** When its latest turn ended, by `Project.now`, or 0 if none has. */
   stoppedAt = 0;
   /** The work that holds its slot, while it runs as a subagent. */

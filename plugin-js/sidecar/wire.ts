@@ -143,6 +143,10 @@ export interface Call {
    * @maxItems 256
    */
   lineage: string[];
+  /**
+   * The session's, to show people.
+   */
+  title?: string | null;
   kind: "call";
   tool: string;
   /**
@@ -181,6 +185,10 @@ export interface Subagent {
    * @maxItems 256
    */
   lineage: string[];
+  /**
+   * The session's, to show people.
+   */
+  title?: string | null;
   kind: "subagent";
 }
 /**
@@ -194,6 +202,10 @@ export interface Request {
    * @maxItems 256
    */
   lineage: string[];
+  /**
+   * The session's, to show people.
+   */
+  title?: string | null;
   kind: "request";
   /**
    * "primary", "title", "compaction" or "generate".
@@ -334,6 +346,10 @@ export interface Plan {
    * A call's fact may say `deferred`. 0.1.0 gives nothing here, and would refuse that.
    */
   defers?: boolean | null;
+  /**
+   * The same, for any fact's `title`.
+   */
+  titles?: boolean | null;
 }
 export interface Admission {
   /**

@@ -112,6 +112,9 @@ export class Calls {
     } else if (type === "session.idle") {
       this.#turns.delete(properties.sessionID);
       this.#abandon(this.#project.stopped(properties.sessionID, this.#project.now()));
+    } else if (type === "session.created" || type === "session.updated") {
+      const { id, title } = properties.info;
+      this.#project.named(id, title?.replace(/ \(@\S+ subagent\)$/, ""));
     } else if (type === "session.deleted") {
       this.#deleted(properties.info.id);
     } else if (type === "permission.asked") {

@@ -19,6 +19,10 @@ export type HostEvent =
   | { type: "message.part.updated"; properties: { part: Part } }
   | { type: "session.status"; properties: InSession<{ status: { type: string } }> }
   | { type: "session.idle"; properties: InSession }
+  | {
+      type: "session.created" | "session.updated";
+      properties: { info: { id: string; title?: string } };
+    }
   | { type: "session.deleted"; properties: { info: { id: string } } }
   | { type: "permission.asked"; properties: InSession<{ id: string; tool?: { callID: string } }> }
   | { type: "permission.replied"; properties: { requestID: string } };

@@ -29,7 +29,11 @@ export async function setup(ctx: Context): Promise<(() => void) | undefined> {
 async function adapt(ctx: Context): Promise<() => void> {
   const { directory } = ctx.location;
   const project = Project.at(directory);
-  project.parentOf = async (sessionID) => (await ctx.session.get({ sessionID })).parentID;
+  project.parentOf = async (sessionID) => {
+    const { parentID, title } = await ctx.session.get({ sessionID });
+    project.named(sessionID, title);
+    return parentID;
+  };
   const { events } = await ctx.rpc.register(channel, {});
   const backlog = new Backlog((mark) => events.emit("mark", mark));
   const listeners: Listener[] = [

@@ -26,6 +26,10 @@ export function endTurns(project: Project, backlog: Backlog): Listener {
       case "session.execution.started":
         stops.delete(event.data.sessionID);
         break;
+      case "session.renamed":
+        if (project.known(event.data.sessionID))
+          project.named(event.data.sessionID, event.data.title);
+        break;
       case "session.execution.succeeded":
       case "session.execution.failed":
       case "session.execution.interrupted":

@@ -1,8 +1,15 @@
 import json
 import re
 import resource
+import shlex
 
+import psutil
+import pytest
+
+from opencode_permits._cli.pool_names import exists, meant
+from opencode_permits._config.validate import validate
 from tests.harness.sidecar import EMPTY
+from tests.harness.wait import until
 
 HOSTILE = "[red]x[/red] \x1b]0;title\x07\u202e" + "long " * 100
 
@@ -12,30 +19,88 @@ def test_status_without_a_sidecar_starts_none(sidecar):
     assert (json.loads(sidecar.cli("status", "--json").stdout), sidecar.endpoint) == (EMPTY, None)
 
 
-def test_status_shows_each_entrys_tool_session_project_age_expiry_and_pool(running):
+def test_status_has_one_row_for_each_call_with_its_title_place_and_reason(running):
     shim = running.connect()
-    shim.call("_host.attach", project="/app", options={"tool": {"concurrency": 1}}, ancestors=[])
-    for tool in ("shell", "read"):
-        fact = {"kind": "call", "lineage": ["ses_1"], "tool": tool}
-        shim.send("_host.begin", id=tool, ticket=0, held=False, fact=fact)
-    running.await_counts(1, 1)
-    text = re.sub(
-        r"\b[\d.]+m?s\b",
-        "T",
-        re.sub(r"(?m)^  [0-9a-f]{4} ", "  KEY ", running.cli("status").stdout),
-    )
-    assert text.splitlines() == [
-        "Pools",
-        "  step:ses_1: 1 of 1 in use, 1 waiting",
-        "",
-        "Leases",
-        "  KEY  shell  age T, expires in T, in step:ses_1",
-        "        session ses_1, project /app",
+    options = {"pools": {"builds": {"concurrency": 1, "commands": ["cargo *"]}}}
+    shim.call("_host.attach", project="/app", options=options, ancestors=[])
+    for n, (title, command) in enumerate([("Fix it", "cargo test"), ("Ship it", "cargo build")]):
+        fact = {"kind": "call", "lineage": [f"ses_{n}"], "tool": "shell", "command": command}
+        shim.send("_host.begin", id=title, ticket=n, held=False, fact=fact | {"title": title})
+    running.await_counts(3, 1)
+    text = re.sub(r"(?m)^  [0-9a-f]{4} ", "  KEY ", running.cli("status").stdout)
+    assert re.sub(r"\b[\d.]+m?s\b", "T", text).splitlines() == [
+        "Running",
+        '  KEY  cargo test in "Fix it"  for T, expires in T, holds step:ses_0, builds',
+        "        session ses_0, project /app",
         "",
         "Waiting",
-        "  KEY  read  age T, waits for step:ses_1",
+        '  KEY  cargo build in "Ship it"  for T, holds step:ses_1',
+        '        number 1 in line for builds (1 of 1), behind cargo test in "Fix it"',
         "        session ses_1, project /app",
+        "",
+        "Pools",
+        "  builds: 1 of 1 in use, 1 waiting",
     ]
+    frame = running.cli("top", env={"COLUMNS": "100"}).stdout
+    assert re.search(r"cargo build +Ship it +1 +builds \(1 of 1\), behind", frame)
+    assert (frame.count("cargo build"), "step:" in frame) == (1, False)
+
+
+def test_status_gives_the_pid_and_memory_of_what_runs(running, probe):
+    hog = shlex.split(probe.hog("a", 100, 0, "held"))
+    wrapper = running.spawn("run", "--label", "nightly", "--", *hog)
+    probe.await_started("a")
+    [child] = psutil.Process(wrapper.pid).children()
+    row = rf"nightly  for \S+, pid {child.pid}, 1[01]\d MB"
+    until(lambda: re.search(row, running.cli("status").stdout))
+
+
+OPTIONS = validate(
+    {
+        "pools": {"builds": {"tools": ["a"]}, "browser": {"tools": ["b"], "scope": "project"}},
+        "models": {"zai": {"concurrency": 1}},
+    }
+)
+IN_USE = ["step:ses_1", "pool:browser:project:/app"]
+
+
+@pytest.mark.parametrize(
+    ("name", "pool"),
+    [
+        ("subagent", "subagent:machine"),
+        ("subagent.concurrency", "subagent:machine"),
+        ("tool", "step:ses_1"),
+        ("turn", "turn:machine"),
+        ("pools.builds", "builds"),
+        ("biulds", "builds"),
+        ("browser", "pool:browser:project:/app"),
+        ("zai", "requests:zai"),
+        ("models.zai.tokens", "tokens:zai"),
+        ("machine.memory", "memory:machine"),
+        ("cpus", "cpus:machine"),
+    ],
+)
+def test_the_pool_that_an_options_name_stands_for(name, pool):
+    assert (exists(name, IN_USE, OPTIONS), exists(pool, IN_USE, OPTIONS)) == (False, True)
+    assert meant(name, IN_USE, OPTIONS) == [pool]
+
+
+def test_limit_says_what_was_meant_and_that_zero_is_no_limit(running):
+    assert running.cli("limit", "subagent", 1).stderr.splitlines() == [
+        "Nothing uses that pool, so this has no effect."
+        " To undo it: opencode-permits limit subagent --reset",
+        "You may have meant:",
+        "  opencode-permits limit subagent:machine 1",
+    ]
+    running.connect().hold("a", "builds")
+    done = running.cli("limit", "builds", 0)
+    assert (done.stdout, done.stderr) == ("builds has no limit.\n", "")
+
+
+def test_what_doctor_suggests_can_be_pasted(sidecar):
+    text = sidecar.cli("doctor", check=False).stdout
+    suggestions = re.findall(r"(?ms)^  (\{[^\n]*\}|\{$.*?^  \})$", text)
+    assert [validate(json.loads(each)).auto for each in suggestions] == [True, False]
 
 
 def test_top_fits_80_by_24_and_shows_labels_as_text(running):
@@ -49,7 +114,7 @@ def test_top_fits_80_by_24_and_shows_labels_as_text(running):
     assert len(lines) <= 24
     assert max(map(len, lines)) <= 80
     assert all(line.isprintable() for line in lines + running.cli("status").stdout.splitlines())
-    for text in ("[#####.....]", "1/2", "[red]x[/red] \\x1b]0;", "TTL passed", "more"):
+    for text in ("[#####.....]", "1 of 2", "[red]x[/red] \\x1b]0;", "TTL passed", "more"):
         assert text in frame
 
 

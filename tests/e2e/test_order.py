@@ -1,5 +1,6 @@
 """Who goes first on a real opencode, by what the model server and the commands themselves see."""
 
+import re
 import threading
 
 import pytest
@@ -41,8 +42,9 @@ def test_the_round_goes_on_after_the_sidecar_is_killed(start, model, probe, side
     until(lambda: store.exists() and b"mark" in store.read_bytes() and not journal.exists())
     old = sidecar.endpoint
     sidecar.process.kill()
-    until(lambda: sidecar.endpoint != old)
-    sidecar.await_counts(waiting=4)
+    until(lambda: sidecar.endpoint not in (None, old))
+    # Until the new sidecar has taken stock, they wait for their steps and not yet for the pool.
+    until(lambda: {p["name"]: p["waiting"] for p in sidecar.listing()["pools"]}.get("builds") == 4)
     probe.let_go()
     for turn in turns:
         turn.result(60)
@@ -85,3 +87,27 @@ def test_a_turn_passes_its_priority_to_its_agent(prepare, start, model, sidecar,
     for turn in turns:
         turn.result(60)
     assert min(prompts, key=lambda name: model.of(prompts[name])[-1].began) == first
+
+
+def test_status_names_work_by_its_sessions_title_and_its_subagents_description(
+    line, start, model, probe, sidecar
+):
+    host = start(line, {"subagent": {"concurrency": 1}})
+    children = [model.script(probe.held_calls(line, [name])) for name in "ab"]
+    calls = [line.subagent(child, description="Scan the code") for child in children]
+    host.begin(model.script(calls), host.new_session("Fix the parser"))
+    probe.await_count(1)
+    sidecar.await_counts(waiting=1)
+    status = sidecar.cli("status").stdout
+    assert status.count(' in "Fix the parser"') == 2
+    assert re.search(rf'{line.shell_tool} in "Scan the code"  for \S+, pid \d+, \d+ MB', status)
+    assert (
+        'number 1 in line for a subagent slot (1 of 1), behind subagent "Scan the code"' in status
+    )
+
+
+def test_a_title_that_comes_during_the_turn_is_shown(line, start, model, probe, sidecar):
+    host = start(line, {})
+    host.begin(model.script(probe.held_calls(line, "a")), host.new_session(title=None))
+    probe.await_count(1)
+    until(lambda: "New session" not in sidecar.listing()["leases"][0].get("title", "New session"))

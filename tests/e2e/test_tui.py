@@ -40,19 +40,19 @@ def test_a_long_wait_is_shown_to_the_user_and_not_to_the_model(
         [opencode(line.line), *flags, "--prompt", prompt], host.project, host.server.env
     )
     tool = line.shell_tool
-    until(lambda: f"{tool} and 1 more wait for step (1 of 1)" in screen(), 90, what=screen)
+    until(lambda: f"{tool} waits (number 1 in line) for" in screen(), 90, what=screen)
     until(lambda: "opencode-permits" in screen(), what=screen)  # the toast's title
     if line is V2:
         probe.let_go("a")
-        footer = "permits: shell waits for step (1 of 1), behind shell"
-        until(lambda: footer in screen(), what=screen)
+        footer = "permits: shell waits (number 1 in line) for a slot among its session's tool calls"
+        until(lambda: footer in screen() and "number 2" not in screen(), what=screen)
     probe.let_go()
     until(lambda: len(model.of(prompt)) == 2 and "permits:" not in screen(), what=screen)
-    assert "for step" not in model.of(prompt)[1].raw
+    assert "in line)" not in model.of(prompt)[1].raw
 
 
 def test_top_is_live(running, terminal):
     screen = terminal([running.command, "top"], running.folder, running.env, width=80)
-    until(lambda: "0 held, 0 waiting" in screen(), what=screen)
+    until(lambda: "0 running, 0 waiting" in screen(), what=screen)
     running.connect().hold("a", "builds", label="cargo test")
     assert until(lambda: "cargo test" in screen(), what=screen)

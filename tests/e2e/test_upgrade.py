@@ -87,7 +87,7 @@ def test_work_survives_an_upgrade(old, request, prepare, model, probe, sidecar, 
     until(lambda: oldest_wait() > settled or len(probe.started) > 2)
     assert (probe.started, len(model.exchanges)) == (["build-a", "child-a1"], requests)
     sidecar.await_counts(leases=len(before["leases"]), waiting=4, timeout=10)
-    until(lambda: "waits for" in (host.project / "footer").read_text())
+    until(lambda: " waits " in (host.project / "footer").read_text())
 
     go.set()
     probe.let_go()

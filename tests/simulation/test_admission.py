@@ -73,7 +73,11 @@ async def test_a_wait_of_two_seconds_is_told_once_for_each_burst():
         await shim.pass_time(1.9)
         assert len(toasts()) == bursts - 1
         await shim.pass_time(5)
-        assert toasts() == ["read and 1 more wait for step (1 of 1), behind shell"] * bursts
+        rows = (
+            "read waits (number 1 in line) for a slot among its session's tool calls (1 of 1),"
+            " behind shell\ngrep waits (number 2 in line) for the same"
+        )
+        assert toasts() == [rows] * bursts
         for call in calls:
             await call
             call.end()

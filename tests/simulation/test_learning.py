@@ -111,7 +111,7 @@ async def test_a_stated_wait_closes_the_pool_for_everyone_and_then_one_tests_the
     await one.pass_time(29.9)
     assert await admitted(*waiting) == [False] * 3
     line = [params for method, params in other.heard if method == "_host.waiting"][-1].lines["t0"]
-    assert re.search(r"waits for requests:p(/m)?, closed by a refusal until \d\d:\d\d:\d\d$", line)
+    assert re.search(r"a request slot at p(/m)?, closed by a refusal until \d\d:\d\d:\d\d$", line)
     await one.pass_time(10)
     assert await admitted(*waiting) == [True, False, False]
     other.update(waiting[0], responding=True)

@@ -193,4 +193,5 @@ class Project:
                 label, tool = calls.label(self.options, fact), fact.tool
                 note = "permission prompt" if fact.prompting else None
                 note = f"background shell {fact.shell}" if fact.shell else note
-        return About(label[:200], tool[:200], fact.session, fact.root, self.folder, note)
+        where = fact.session, fact.root, self.folder
+        return About(label[:200], tool[:200], *where, note, fact.title)

@@ -1,5 +1,6 @@
 """Commands that show the ledger and change it."""
 
+import shlex
 import sys
 import time
 from contextlib import suppress
@@ -13,7 +14,7 @@ from .output import json_option, print_json, say
 @click.command()
 @json_option
 def status(as_json: bool) -> None:
-    """Show every pool, lease and waiter.
+    """Show what runs, what waits and why, and every pool.
 
     \b
     Example:
@@ -24,30 +25,34 @@ def status(as_json: bool) -> None:
     if as_json:
         print_json(leases())
         return
+    from .._sources.trees import Trees
     from .views import status_text
 
-    click.echo(status_text(leases()))
+    listing = leases()
+    click.echo(status_text(listing, Trees().measure() if listing["leases"] else []))
 
 
 @click.command()
 @click.option("--once", is_flag=True, help="Print one frame. The default when not on a terminal.")
 @json_option
 def top(once: bool, as_json: bool) -> None:
-    """Watch pools, holders, queues, waits and reclaims. Ctrl-C leaves."""
+    """Watch pools, what runs, what waits and why. Ctrl-C leaves."""
     from rich.console import Console, RenderableType
     from rich.live import Live
     from rich.text import Text
 
     from .._client.connection import ask_if_running, leases
+    from .._sources.trees import Trees
     from .views import top_frame
 
     if as_json:
         print_json({**leases(), "stats": ask_if_running("lease.stats")})
         return
-    console = Console()
+    console, trees = Console(), Trees()
 
     def frame() -> RenderableType:
-        return top_frame(leases(), ask_if_running("lease.stats"), console.size)
+        listing, stats = leases(), ask_if_running("lease.stats")
+        return top_frame(listing, stats, trees.measure() if listing["leases"] else [], console.size)
 
     if once or not sys.stdout.isatty():
         console.print(frame())
@@ -84,14 +89,50 @@ def limit(pool: str, limit: int | None, reset: bool) -> None:
 
     if reset == (limit is not None):
         raise click.UsageError("give either N or --reset")
-    rows = [row for row in call("lease.list")["pools"] if is_within(row["name"], pool)]
+    rows = call("lease.list")["pools"]
     call("pool.limit", {"name": pool, "limit": limit})
-    say(f"{pool} follows its configured limits." if reset else f"{pool} has a limit of {limit}.")
-    forgotten = [row for row in rows if reset and "note" in row]
-    for row in forgotten:
-        say(f"Forgot, of {row['name']}: {row['note']}.")
-    if not forgotten and pool not in [row["name"] for row in rows]:
-        say("Nothing uses that pool now; `opencode-permits status` gives pools' names.", err=True)
+    if limit is not None:
+        say(f"{pool} has a limit of {_amount(pool, limit)}." if limit else f"{pool} has no limit.")
+        in_use = [row["name"] for row in rows if row["used"] or row["waiting"] or "note" in row]
+        _warn_if_unused(pool, limit, in_use)
+        return
+    say(f"{pool} follows its configured limits.")
+    for row in rows:
+        if is_within(row["name"], pool) and "note" in row:
+            say(f"Forgot, of {row['name']}: {row['note']}.")
+
+
+def _amount(pool: str, limit: int) -> str:
+    from .._policy.pools import CORES, MACHINE_POOLS
+
+    if pool == CORES:
+        return f"{limit / 100:g} cores, since N is in hundredths"
+    return f"{limit:,} MB" if pool in MACHINE_POOLS else str(limit)
+
+
+def _warn_if_unused(pool: str, limit: int, in_use: list[str]) -> None:
+    from .._config.document import in_force
+    from .._config.options import Options
+    from .install import documents_here
+    from .pool_names import exists, meant
+
+    options = Options()
+    with suppress(PermitsError):  # A broken config must not keep a person from steering.
+        options = in_force(documents_here())
+    if exists(pool, in_use, options):
+        return
+    undo = _again(pool, "--reset")
+    lines = [f"Nothing uses that pool, so this has no effect. To undo it: {undo}"]
+    if pools := meant(pool, in_use, options)[:5]:
+        lines += ["You may have meant:", *(f"  {_again(name, str(limit))}" for name in pools)]
+    else:
+        lines += ["`opencode-permits status` gives pools' names."]
+    for line in lines:
+        say(line, err=True)
+
+
+def _again(pool: str, argument: str) -> str:
+    return shlex.join(["opencode-permits", "limit", pool, argument])
 
 
 @click.command(short_help="Free a stuck lease for good.")

@@ -1,33 +1,38 @@
-"""Draws the ledger for `status` and `top`. Every name in it is someone else's text."""
+"""Draws work and pools for `status` and `top`. Every name in it is someone else's text."""
 
 from collections.abc import Iterator
 from pathlib import PurePath
-from typing import Any
+from typing import TYPE_CHECKING
 
 from rich.console import ConsoleDimensions, Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
 from .._text import duration, printable, some
+from .rows import Json, Listing, Row, fullness, is_worth_showing, rows_of
 
-Row = dict[str, Any]
-Listing = dict[str, list[Row]]
+if TYPE_CHECKING:
+    from .._policy.trees import Tree
 
 _BAR = 10
 
 
-def status_text(listing: Listing) -> str:
+def status_text(listing: Listing, trees: list["Tree"]) -> str:
     """Plain lines that are never cut, so that names and keys can be copied."""
-    lines = [line for pool in listing["pools"] for line in _pool_lines(pool, listing)]
-    for title, entries in (("Leases", listing["leases"]), ("Waiting", listing["waiting"])):
-        if entries:
-            lines += ["", title, *(line for entry in entries for line in _entry_lines(entry))]
-    return "\n".join(map(printable, ["Pools", *lines])) if lines else "Nothing is held or waiting."
+    pools = filter(is_worth_showing, listing["pools"])
+    running, waiting = rows_of(listing, trees)
+    sections = {
+        "Running": [line for row in running for line in _row_lines(row)],
+        "Waiting": [line for row in waiting for line in _row_lines(row)],
+        "Pools": [line for pool in pools for line in _pool_lines(pool, listing)],
+    }
+    texts = ("\n".join(map(printable, [name, *lines])) for name, lines in sections.items() if lines)
+    return "\n\n".join(texts) or "Nothing is held or waiting."
 
 
-def _pool_lines(pool: Row, listing: Listing) -> Iterator[str]:
-    limit = f"of {pool['limit']}" if pool["limit"] else "(no limit)"
-    yield f"  {pool['name']}: {pool['used']} {limit} in use, {pool['waiting']} waiting"
+def _pool_lines(pool: Json, listing: Listing) -> Iterator[str]:
+    use = fullness(pool) + ("" if pool["limit"] else " (no limit)")
+    yield f"  {pool['name']}: {use} in use, {pool['waiting']} waiting"
     if "note" in pool:
         yield f"    {pool['note']}"
     if pool["overridden"]:
@@ -44,22 +49,33 @@ def _pool_lines(pool: Row, listing: Listing) -> Iterator[str]:
             yield f"      {named or 'no limit'} from {some(list(who))}"
 
 
-def _entry_lines(entry: Row) -> Iterator[str]:
-    facts = [f"age {duration(entry['ageMs'])}"]
+def _row_lines(row: Row) -> Iterator[str]:
+    entry, indent = row.entry, " " * (len(row.entry["key"]) + 4)
+    facts = [f"for {duration(entry['ageMs'])}"]
+    if row.pid:
+        facts += [f"pid {row.pid}"]
+    if row.memory:
+        facts += [_megabytes(row.memory)]
     if entry["expiresInMs"] is not None:
-        facts.append(f"expires in {duration(max(entry['expiresInMs'], 0))}")
-    verb = "waits for" if entry["waitingFor"] else "in"
-    facts.append(f"{verb} {', '.join(entry['waitingFor'] or _pool_names(entry))}")
-    tool = f"{entry['tool']}: " if entry["tool"] not in (None, entry["label"]) else ""
-    yield f"  {entry['key']}  {tool}{_what(entry, 100)}  {', '.join(facts)}"
+        facts += [f"expires in {duration(max(entry['expiresInMs'], 0))}"]
+    if row.pools:
+        facts += [f"holds {', '.join(row.pools)}"]
+    title = f' in "{entry["title"]}"' if "title" in entry else ""
+    yield f"  {entry['key']}  {printable(row.what, 200)}{title}  {', '.join(facts)}"
+    if row.is_waiting:
+        place = f"number {entry['place']} in line" if "place" in entry else "waits"
+        yield f"{indent}{place} for {row.reason or 'its turn'}"
     if entry["session"]:
-        yield f"{' ' * len(entry['key'])}    session {entry['session']}, project {entry['project']}"
+        yield f"{indent}session {entry['session']}, project {entry['project']}"
 
 
-def top_frame(listing: Listing, stats: Row | None, size: ConsoleDimensions) -> RenderableType:
+def top_frame(
+    listing: Listing, stats: Json | None, trees: list["Tree"], size: ConsoleDimensions
+) -> RenderableType:
     if stats is None:
         return Text("No sidecar is running. One starts when opencode or `run` needs it.")
-    pools, held, waiting = listing["pools"], listing["leases"], listing["waiting"]
+    pools = list(filter(is_worth_showing, listing["pools"]))
+    running, waiting = rows_of(listing, trees)
     waits = {row["pool"]: row for row in stats["waits"]}
     # A pool that has just emptied is gone from the ledger, but its waits are still of interest.
     live = {_family(pool) for pool in pools}
@@ -74,8 +90,8 @@ def top_frame(listing: Listing, stats: Row | None, size: ConsoleDimensions) -> R
             ["LEARNT FOR", "WHAT*"],
             [[_short(p["name"], 32), p["note"]] for p in pools if "note" in p],
         ),
-        (["KEY", "HOLDER*", "PROJECT", "POOL", "AGE"], [_entry_cells(e) for e in held]),
-        (["KEY", "WAITER*", "PROJECT", "WAITS FOR", "AGE"], [_entry_cells(e) for e in waiting]),
+        (["KEY", "RUNNING*", "SESSION*", "PID", "MEMORY", "FOR"], list(map(_running, running))),
+        (["KEY", "WAITING*", "SESSION*", "#", "WAITS FOR**", "FOR"], list(map(_waiting, waiting))),
         (
             ["RECLAIMED*", "POOL", "REASON", "AGO"],
             [
@@ -86,7 +102,7 @@ def top_frame(listing: Listing, stats: Row | None, size: ConsoleDimensions) -> R
     ]
     sections = [section for section in sections if section[1]]
     shares = _share(size.height - 2 - 2 * len(sections), [len(rows) for _, rows in sections])
-    summary = f"{len(held)} held, {len(waiting)} waiting, {stats['grants']} granted"
+    summary = f"{len(running)} running, {len(waiting)} waiting, {stats['grants']} granted"
     parts: list[RenderableType] = [Text(f"opencode-permits {stats['version']}: {summary}", "bold")]
     for (headings, rows), room in zip(sections, shares, strict=True):
         shown = rows if len(rows) <= room else rows[: room - 1]
@@ -97,9 +113,9 @@ def top_frame(listing: Listing, stats: Row | None, size: ConsoleDimensions) -> R
 
 
 def _table(headings: list[str], rows: list[list[str]]) -> Table:
-    """The column marked * takes the width that the others leave."""
+    """The columns marked * share the width that the others leave, by their stars."""
     columns = (
-        Column(heading.rstrip("*"), no_wrap=True, ratio=1 if "*" in heading else None)
+        Column(heading.rstrip("*"), no_wrap=True, ratio=heading.count("*") or None)
         for heading in headings
     )
     table = Table(*columns, box=None, expand=True, pad_edge=False, header_style="bold")
@@ -108,37 +124,39 @@ def _table(headings: list[str], rows: list[list[str]]) -> Table:
     return table
 
 
-def _pool_cells(pool: Row, waits: Row | None) -> list[str]:
+def _pool_cells(pool: Json, waits: Json | None) -> list[str]:
     used, limit = pool["used"], pool["limit"]
     filled = min(-(-used * _BAR // limit), _BAR) if limit else 0
-    # The end of a session's id is enough to tell its step from the others.
-    name = f"{pool['family']}:…{pool['name'][-6:]}" if "family" in pool else pool["name"]
     return [
-        _short(name, 60) + (" (overridden)" if pool.get("overridden") else ""),
+        _short(pool["name"], 60) + (" (overridden)" if pool.get("overridden") else ""),
         f"[{'#' * filled:.<{_BAR}}]",
-        f"{used}/{limit}" if limit else str(used),
+        fullness(pool) if limit else str(used),
         str(pool["waiting"]),
         *(duration(waits[key]) if waits else "-" for key in ("p50Ms", "p95Ms")),
     ]
 
 
-def _entry_cells(entry: Row) -> list[str]:
+def _running(row: Row) -> list[str]:
+    memory = _megabytes(row.memory) if row.memory else "-"
+    return [*_names(row), str(row.pid or "-"), memory, duration(row.entry["ageMs"])]
+
+
+def _waiting(row: Row) -> list[str]:
     return [
-        entry["key"],
-        _what(entry, 200),
-        printable(PurePath(entry["project"] or "-").name, 12),
-        printable(",".join(map(_short, entry["waitingFor"] or _pool_names(entry))), 18),
-        duration(entry["ageMs"]),
+        *_names(row),
+        str(row.entry.get("place", "-")),
+        row.reason,
+        duration(row.entry["ageMs"]),
     ]
 
 
-def _what(entry: Row, width: int) -> str:
-    """The note first, so that it is not what gets cut."""
-    return (f"[{entry['note']}] " if entry["note"] else "") + printable(entry["label"], width)
+def _names(row: Row) -> list[str]:
+    session = row.entry.get("title") or PurePath(row.entry["project"] or "-").name
+    return [row.entry["key"], printable(row.what, 200), session]
 
 
-def _pool_names(entry: Row) -> list[str]:
-    return [claim["name"] for claim in entry["pools"]]
+def _megabytes(size: float) -> str:
+    return f"{size / 10**6:,.0f} MB"
 
 
 def _short(name: str, width: int = 18) -> str:
@@ -147,7 +165,7 @@ def _short(name: str, width: int = 18) -> str:
     return name if len(name) <= width else f"{name[: width - 7]}…{name[-6:]}"
 
 
-def _family(pool: Row) -> str:
+def _family(pool: Json) -> str:
     return str(pool.get("family", pool["name"]))
 
 

@@ -4,20 +4,19 @@ Lines are written at most twice a second, and only after something has happened.
 stands still costs nothing, however long it is.
 """
 
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import dataclass, field
-from functools import cache
 from itertools import islice
 from typing import Protocol
 
-from .._ledger import Pool
-from .._scheduler import Alarm, Scheduler, Stage, events, wording
-from .._text import printable
+from .._scheduler import Alarm, Scheduler, Stage, events
+from .reasons import Reasons, what
 
 PERIOD = 0.5
 NOTICE_AFTER = 2.0
 # Each toast is a message of its own, so a thousand at once would hold up other clients.
 _TOASTS_AT_ONCE = 10
+_MOST_ROWS = 3
 _MOVES_A_QUEUE = events.Queued, events.Granted, events.Dropped
 
 
@@ -69,27 +68,23 @@ class Notices:
 
     def _look(self) -> None:
         self._next_look = None
-        describe = cache(wording.full_pool)  # most waiters wait for the same few pools
+        reasons = Reasons(self._scheduler)
         for audience in self._audiences.values():
             if self._changed or len(audience.lines) < len(audience.waiters):
-                self._write_lines(audience, describe)
+                self._write_lines(audience, reasons)
             self._toast(audience)
             if len(audience.toasted) < len(audience.waiters):
                 self._look_soon()
         self._changed = False
 
-    def _write_lines(self, audience: _Audience, describe: Callable[[Pool[Stage]], str]) -> None:
+    def _write_lines(self, audience: _Audience, reasons: Reasons) -> None:
         long_ago = self._scheduler.clock.now() - NOTICE_AFTER
         audience.waiters = {root: waiters for root, waiters in audience.waiters.items() if waiters}
         lines = {}
         for root, waiters in audience.waiters.items():
             first = next(iter(waiters))
             if root in audience.lines or first.queued <= long_ago:
-                what = printable(first.work.about.label, 40)
-                more = len(waiters) - 1
-                who = f"{what} and {more} more wait" if more else f"{what} waits"
-                pools = self._scheduler.blocked_by(first)
-                lines[root] = f"{who} for {describe(pools[0]) if pools else wording.TAKING_STOCK}"
+                lines[root] = _rows(waiters, reasons)
         if lines != audience.lines:
             audience.lines = lines
             audience.toasted &= lines.keys()
@@ -100,3 +95,16 @@ class Notices:
         for root in list(islice(untold, _TOASTS_AT_ONCE)):
             audience.toasted.add(root)
             audience.screen.toast(root, audience.lines[root])
+
+
+def _rows(waiters: Collection[Stage], reasons: Reasons) -> str:
+    rows, told = [], set()
+    for waiter in islice(waiters, _MOST_ROWS):
+        reason = reasons.of(waiter)
+        place = f" (number {reason.place} in line)" if reason.place else ""
+        cause = "the same" if reason.cause in told else reason
+        rows.append(f"{what(waiter.work.about)} waits{place} for {cause}")
+        told.add(reason.cause)
+    if len(waiters) > _MOST_ROWS:
+        rows.append(f"and {len(waiters) - _MOST_ROWS} more")
+    return "\n".join(rows)

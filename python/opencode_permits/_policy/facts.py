@@ -13,6 +13,8 @@ Headers = Annotated[dict[Name, Annotated[str, Field(max_length=100)]], Field(max
 class _InSession(Model):
     lineage: Annotated[list[Name], Field(min_length=1, max_length=256)]
     """The root session first, this one last."""
+    title: Annotated[str, Field(max_length=200)] | None = None
+    """The session's, to show people."""
 
     @property
     def session(self) -> str:

@@ -18,7 +18,7 @@ def timed_out(timeout: float, blocked_by: list[Pool[Stage]]) -> str:
     causes = []
     for pool in blocked_by:
         names = [name_of(lease.work) for lease in pool.holders()]
-        held = f"held by {some(names)}" if names else f"kept for {_no_holder(pool)}"
+        held = f"held by {some(names)}" if names else f"kept for {no_holder(pool)}"
         state = pool.room.note or f"{pool.key.share(pool.used, pool.limit)} in use, {held}"
         causes.append(f"pool {printable(pool.key)} ({state})")
     cause = " and ".join(causes) or TAKING_STOCK
@@ -26,16 +26,16 @@ def timed_out(timeout: float, blocked_by: list[Pool[Stage]]) -> str:
 
 
 def full_pool(pool: Pool[Stage]) -> str:
-    """For a status line, which only a person reads."""
+    """For a process that waits in a terminal."""
     if pool.room.note:
         return f"{printable(pool.key.family, 40)}, {pool.room.note}"
     holders = []
     for about in (lease.work.about for lease in pool.holders()):
         holders.append(printable(about.label, 40) + (f" ({about.note})" if about.note else ""))
-    behind = some(holders) or _no_holder(pool)
+    behind = some(holders) or no_holder(pool)
     use = pool.key.share(pool.used, pool.limit)
     return f"{printable(pool.key.family, 40)} ({use}), behind {behind}"
 
 
-def _no_holder(pool: Pool[Stage]) -> str:
+def no_holder(pool: Pool[Stage]) -> str:
     return pool.key.spent_by if pool.room.spent else "earlier waiters"

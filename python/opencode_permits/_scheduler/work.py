@@ -24,7 +24,7 @@ class Priority(IntEnum):
 
 
 class About(NamedTuple):
-    """For people. Only `label` may hold a command, so it stays out of logs and prompts."""
+    """For people. `label` and `title` hold users' text, so they stay out of logs and prompts."""
 
     label: str
     tool: str | None = None
@@ -33,6 +33,8 @@ class About(NamedTuple):
     """The session at the top of `session`'s tree, which is the one that a person watches."""
     project: str | None = None
     note: str | None = None
+    title: str | None = None
+    """That of `session`. A subagent's is its description."""
 
 
 class Owner(Protocol):

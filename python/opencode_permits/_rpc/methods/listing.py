@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import Field
 
+from ..._history.reasons import Reason, Reasons
 from ..._ledger import Pool, PoolKey, Room
 from ..._model import Answer
 from ..._scheduler import Scheduler, Stage
@@ -17,6 +18,11 @@ from .registry import Nothing, method
 _ROWS_AT_ONCE = 100
 
 
+def _if_any() -> Any:
+    """A field that is left out when it has no value."""
+    return Field(default=None, exclude_if=lambda value: value is None)
+
+
 class PoolRow(Answer):
     name: str
     limit: int
@@ -24,9 +30,9 @@ class PoolRow(Answer):
     waiting: int
     overridden: bool
     """The limit was set with pool.limit."""
-    family: str | None = Field(default=None, exclude_if=lambda family: family is None)
+    family: str | None = _if_any()
     """The name under which lease.stats counts this pool's waits, if that is not `name`."""
-    note: str | None = Field(default=None, exclude_if=lambda note: note is None)
+    note: str | None = _if_any()
     """For people: what has been learnt of the pool and why, and until when it is closed."""
 
 
@@ -52,6 +58,12 @@ class EntryRow(Answer):
     """Since the grant, or for a waiter since it joined the line."""
     expires_in_ms: int | None
     waiting_for: list[str]
+    title: str | None = _if_any()
+    """Its session's title, or its subagent's description."""
+    place: int | None = _if_any()
+    """Where its work stands in line, from 1. Work may hold one lease while it waits for more."""
+    reason: str | None = _if_any()
+    """For people: what its work waits for."""
 
 
 class Listing(Answer):
@@ -71,8 +83,8 @@ async def list_(connection: Connection, params: Nothing) -> Listing:
     pools = [_pool_row(scheduler, name, notes.get(name)) for name in names]
     listing = Listing(pools=pools, leases=[], waiting=[])
     # What can change is noted at one instant. Making the rows takes longer, so others get turns.
-    now = scheduler.clock.now()
-    for number, noted in enumerate([_note(scheduler, stage) for stage in stages], 1):
+    now, reasons = scheduler.clock.now(), Reasons(scheduler)
+    for number, noted in enumerate([_note(scheduler, reasons, stage) for stage in stages], 1):
         rows = listing.waiting if noted.granted is None else listing.leases
         rows.append(_entry_row(scheduler.key(noted.stage), noted, now))
         if number % _ROWS_AT_ONCE == 0:
@@ -105,16 +117,19 @@ class _Noted(NamedTuple):
     ends: float | None
     claims: list[tuple[str, int, int]]
     blocked_by: list[Pool[Stage]]
+    reason: Reason | None
 
 
-def _note(scheduler: Scheduler, stage: Stage) -> _Noted:
+def _note(scheduler: Scheduler, reasons: Reasons, stage: Stage) -> _Noted:
     wait = stage.work.wait
     ends = wait.alarm.when if wait and wait.stage is stage and wait.alarm else stage.deadline
     claims: list[tuple[str, int, int]] = [
         (pool, scheduler.pools[pool].room.limit if limit is None else limit, weight)
         for pool, limit, weight, _ in stage.claims
     ]
-    return _Noted(stage, stage.granted, ends, claims, scheduler.blocked_by(stage))
+    awaited = stage if stage.waiting else wait and wait.stage
+    reason = reasons.of(awaited) if awaited else None
+    return _Noted(stage, stage.granted, ends, claims, scheduler.blocked_by(stage), reason)
 
 
 def _entry_row(key: str, noted: _Noted, now: float) -> EntryRow:
@@ -133,6 +148,9 @@ def _entry_row(key: str, noted: _Noted, now: float) -> EntryRow:
         age_ms=round((now - since) * 1000),
         expires_in_ms=None if noted.ends is None else round((noted.ends - now) * 1000),
         waiting_for=[pool.key for pool in noted.blocked_by],
+        title=about.title,
+        place=noted.reason.place if noted.reason else None,
+        reason=str(noted.reason) if noted.reason else None,
     )
 
 

@@ -74,6 +74,8 @@ class Plan(Answer):
     align_tools: bool
     defers: bool | None = None
     """A call's fact may say `deferred`. 0.1.0 gives nothing here, and would refuse that."""
+    titles: bool | None = None
+    """The same, for any fact's `title`."""
 
 
 @method("_host.attach")
@@ -93,6 +95,7 @@ async def attach(connection: Connection, params: Attach) -> Plan:
         precache=options.precache is not None,
         align_tools=options.precache is not None and options.precache.align_tools,
         defers=True,
+        titles=True,
     )
 
 

@@ -1,0 +1,54 @@
+"""Guesses which pool a person meant, when they gave `limit` a name that no pool has."""
+
+from difflib import get_close_matches
+
+from .._config.options import ANY_PROVIDER, Options
+from .._policy.pools import BUDGET, CORES, FREE_MEMORY, MACHINE_POOLS, TURNS
+
+_FIELDS = {
+    "concurrency": "requests",
+    "tokens": "tokens",
+    "requestsPerMinute": "requests-per-minute",
+    "tokensPerMinute": "tokens-per-minute",
+}
+_STANDING = "subagent:machine", TURNS, *MACHINE_POOLS
+
+
+def exists(name: str, in_use: list[str], options: Options) -> bool:
+    """Whether work takes a pool of this name now, or will."""
+    kind, _, key = name.partition(":")
+    if kind in _FIELDS.values() and options.models.keys() & {key, key.split("/")[0], ANY_PROVIDER}:
+        return True
+    named = name in options.pools and options.pools[name].scope == "machine"
+    return named or name in in_use or name in _STANDING
+
+
+def meant(name: str, in_use: list[str], options: Options) -> list[str]:
+    """The pools that the option called `name` makes, or else those that are spelt much like it."""
+    option, _, field = name.rpartition(".")
+    if field not in _FIELDS:
+        option, field = name, "concurrency"
+
+    def under(prefix: str) -> list[str]:
+        return [pool for pool in in_use if pool.startswith(prefix)]
+
+    match option.removeprefix("machine."):
+        case "subagent" | "subagents":
+            return under("subagent:") or ["subagent:machine"]
+        case "tool" | "tools" | "step":
+            return under("step:")
+        case "turn" | "turns":
+            return [TURNS]
+        case "memory":
+            return [FREE_MEMORY if options.machine.memory == "auto" else BUDGET]
+        case "cpus":
+            return [CORES]
+    pool, key = option.removeprefix("pools."), option.removeprefix("models.")
+    if scoped := under(f"pool:{pool}:"):
+        return scoped
+    if pool != name and exists(pool, in_use, options):
+        return [pool]
+    model = f"{_FIELDS[field]}:{key}"
+    if key != name or key in options.models or model in in_use:
+        return [model]
+    return get_close_matches(name, {*in_use, *options.pools} - {name}, n=1)

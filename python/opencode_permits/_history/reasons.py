@@ -1,0 +1,82 @@
+"""Says in a person's words what work is, what it waits for, and behind whom."""
+
+from collections import Counter
+from functools import cache
+from typing import NamedTuple
+
+from .._ledger import Pool, PoolKey
+from .._policy import pools
+from .._scheduler import About, Scheduler, Stage, wording
+from .._scheduler.lending import Lent
+from .._text import printable, some
+
+_PHRASES: dict[type[PoolKey], str] = {
+    pools.Step: "a slot among its session's tool calls",
+    pools.SubagentSlots: "a subagent slot",
+    pools.WarmUp: "its prompt to be cached",
+    pools.Requests: "a request slot at {}",
+    pools.Tokens: "room in the context of {}",
+    pools.RequestsPerMinute: "the request quota of {}",
+    pools.TokensPerMinute: "the token quota of {}",
+    pools.Turns: "room for another turn",
+    pools.Budget: "memory",
+    pools.FreeMemory: "free memory",
+    pools.Cores: "cores",
+    pools.Wave: "the first of its kind to be measured",
+    Lent: "the permit that it was started under",
+}
+
+
+class Reason(NamedTuple):
+    place: int | None
+    """In line, from 1."""
+    cause: str
+    behind: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.cause}, behind {self.behind}" if self.behind else self.cause
+
+
+class Reasons:
+    """Good for one instant. Most waiters wait for the same few pools, so each is put only once."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self._state_of = cache(_state_of)
+
+    def of(self, waiter: Stage) -> Reason:
+        if blocked_by := self._scheduler.blocked_by(waiter):
+            return Reason(blocked_by[0].ahead_of(waiter) + 1, *self._state_of(blocked_by[0]))
+        return Reason(None, wording.TAKING_STOCK)
+
+
+def what(about: About) -> str:
+    """For someone who knows the session. "Primary" is opencode's word for the usual request."""
+    is_subagent = about.tool == "subagent" and about.session != about.root
+    if is_subagent and about.title:
+        return f'subagent "{printable(about.title, 28)}"'
+    return printable(about.label.removeprefix("primary "), 40)
+
+
+def _whose(about: About) -> str:
+    name = what(about)
+    if about.title and about.tool != "subagent":
+        name += f' in "{printable(about.title, 28)}"'
+    return f"{name} ({about.note})" if about.note else name
+
+
+def _state_of(pool: Pool[Stage]) -> tuple[str, str | None]:
+    if pool.room.note:
+        return f"{_phrase(pool.key)}, {pool.room.note}", None
+    holders = Counter(_whose(lease.work.about) for lease in pool.holders())
+    names = [name if count == 1 else f"{name} (x{count})" for name, count in holders.items()]
+    use = pool.key.share(pool.used, pool.limit)
+    return f"{_phrase(pool.key)} ({use})", some(names, 2) or wording.no_holder(pool)
+
+
+def _phrase(key: PoolKey) -> str:
+    # A model's key, or the name of a pool that is scoped, is what follows the kind in cli.md.
+    _, colon, rest = key.partition(":")
+    if phrase := _PHRASES.get(type(key)):
+        return phrase.format(printable(rest.partition("#")[0], 40))
+    return printable(rest.partition(":")[0] if colon else key, 40)

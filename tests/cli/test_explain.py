@@ -1,0 +1,38 @@
+import json
+import subprocess
+import time
+
+import pytest
+
+from opencode_permits._admission.machine import Costs, Name
+from opencode_permits._history.store import Store
+from opencode_permits._policy.costs import MB, Cost
+from tests.harness.hosts import plugin_path
+
+POOLS = {"builds": {"concurrency": 2, "commands": ["cargo *", "!cargo run*"]}}
+
+
+@pytest.fixture
+def explain(sidecar):
+    subprocess.run(["git", "init", "-q", sidecar.folder], check=True)
+    entry = [plugin_path(sidecar.command), {"auto": True, "pools": POOLS}]
+    (sidecar.folder / "opencode.json").write_text(json.dumps({"plugin": [entry]}))
+    return lambda *command: sidecar.cli("explain", "--", *command).stdout
+
+
+def test_it_says_which_glob_takes_or_excludes_a_line_and_starts_no_sidecar(explain, sidecar):
+    taken = explain("cd a && timeout 9 cargo test | tail")
+    assert 'It takes the pool builds (2 at once): `cargo test` matches "cargo *".' in taken
+    assert "None has been measured" in taken
+    assert '"!cargo run*" excludes it' in explain("cargo", "run")
+    assert "never waits" in explain("git", "status")
+    assert sidecar.endpoint is None
+
+
+def test_it_gives_what_was_learnt_in_this_repository(explain, sidecar):
+    sidecar.home.mkdir(exist_ok=True)
+    store = Store(sidecar.home / "store.sqlite", time.monotonic)
+    Costs(store).learn(Name("cargo build", str(sidecar.folder)), Cost(1200 * MB, 2, 30, 5))
+    store.close()
+    assert "Expected: 1,200 MB at its peak and 2.0 cores, for 30.0s" in explain("cargo build -q")
+    assert "None has been measured" in explain("cargo test")
