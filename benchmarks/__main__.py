@@ -1,6 +1,19 @@
 import sys
 
-from . import crowds, history, learning, models, order, precache, speed, tokens, turns, waiting
+from . import (
+    crowds,
+    history,
+    learning,
+    machine,
+    models,
+    order,
+    precache,
+    real_work,
+    speed,
+    tokens,
+    turns,
+    waiting,
+)
 
 SPEED = [speed.round_trip, speed.hand_over, speed.scaling, speed.burst, speed.start, speed.memory]
 SPEED += [waiting.waiting, crowds.client_hand_off]
@@ -9,6 +22,8 @@ OTHERS += [precache.prefix, precache.llama_cache, precache.anthropic_cache, prec
 OTHERS += [learning.hidden_caps, learning.without_the_plugin, learning.moving_cap]
 OTHERS += [learning.quota, learning.outages, learning.llama_auto]
 OTHERS += [order.subagent_gaps, order.one_question, history.report]
+OTHERS += [machine.nine_runs, machine.outside_program, machine.cpu_bound, machine.light_burst]
+OTHERS += [machine.watching, real_work.real_work, real_work.days_mix]
 BY_NAME = {measure.__name__: measure for measure in SPEED + OTHERS}
 
 names = list(BY_NAME) if sys.argv[1:] == ["all"] else sys.argv[1:]

@@ -1,8 +1,13 @@
-"""A throw-away home for each measurement."""
+"""A throw-away home for each measurement, and a gauge of what runs in it."""
 
 import tempfile
-from contextlib import contextmanager
+import threading
+import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
 
 from tests.harness.hosts import V2, Server
 from tests.harness.model import ScriptedModel
@@ -31,3 +36,32 @@ def lab():
         finally:
             made.sidecar.close()
             made.model.close()
+
+
+def share_of_memory(process):
+    with suppress(psutil.Error):
+        return process.memory_full_info().pss
+    return 0
+
+
+@contextmanager
+def peak_memory(hosts):
+    """Of the commands that these hosts start meanwhile. It ends with `peak` and `seconds`."""
+    servers, over = {host.server.process for host in hosts}, threading.Event()
+    result, began = SimpleNamespace(peak=0), time.monotonic()
+
+    def children():
+        return {child for server in servers for child in server.children(recursive=True)}
+
+    def watch(before):
+        while not over.wait(0.2):
+            result.peak = max(result.peak, sum(map(share_of_memory, children() - before)))
+
+    thread = threading.Thread(target=watch, args=[children()])
+    thread.start()
+    try:
+        yield result
+    finally:
+        result.seconds = time.monotonic() - began
+        over.set()
+        thread.join()

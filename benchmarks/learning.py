@@ -134,6 +134,9 @@ def outages():
             hosts = [
                 it.host(each, line, server, model="it/m", **config).start() for each in (AUTO, None)
             ]
+            for host in hosts:
+                host.new_session()  # so that loading the project and its plugins is not counted
+                host.http("GET", host.mcp_path)
 
             def take_turn(host):
                 session, began = host.new_session(), time.monotonic()
@@ -161,7 +164,9 @@ def llama_auto():
                 before = server.overflows()
                 prompt = it.model.script([host.subagent(f"{run} {n}: go on.") for n in range(6)])
                 host.begin(prompt).result()
-                finished = sum("a" * 50 in result for result in it.model.results(prompt))
+                # The model never stops by itself, and v2 says so in place of the answer.
+                answers = "a" * 50, "still truncated"
+                finished = sum(any(a in r for a in answers) for r in it.model.results(prompt))
                 yield (
                     f"{line.line}, {cache} cache, {run} run: {finished} of 6 finish;"
                     f" {server.overflows() - before} requests overflow;"

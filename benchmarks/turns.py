@@ -1,13 +1,12 @@
 """Fifteen `opencode run` processes launched at once."""
 
 import time
-from contextlib import suppress
 
 import psutil
 
 from tests.harness.hosts import V1, V2
 
-from .lab import lab
+from .lab import lab, share_of_memory
 
 
 def turn_memory():
@@ -24,16 +23,10 @@ def _fifteen(line, limit):
         began, most = time.monotonic(), 0
         runs = [host.run(prompt, *wrapper) for host, prompt in zip(hosts, prompts, strict=True)]
         while any(run.poll() is None for run in runs):
-            most = max(most, sum(map(_share_of_memory, psutil.Process().children(recursive=True))))
+            most = max(most, sum(map(share_of_memory, psutil.Process().children(recursive=True))))
             time.sleep(0.5)
         succeeded = sum(run.returncode == 0 for run in runs)
         took = time.monotonic() - began
         return (
             f"{succeeded} succeeded, {it.probe.peak()} at once, {most / 1e6:.0f} MB, {took:.0f} s"
         )
-
-
-def _share_of_memory(process):
-    with suppress(psutil.Error):
-        return process.memory_full_info().pss
-    return 0

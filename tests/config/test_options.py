@@ -54,6 +54,11 @@ def pool(**fields):
         ),
         ({"turn": {"memory": 900}}, 'turn.memory is 900: use a size such as "900MiB"'),
         ({"turn": {"memory": "0MiB"}}, "above zero"),
+        (pool(commands=["!cargo run*"]), "this pool matches nothing"),
+        ({"machine": {"memory": 8}}, 'machine.memory is 8: use a size such as "8GB", or "auto"'),
+        ({"machine": {"memory": "0MB"}}, "machine.memory is"),
+        ({"machine": {"cpus": -1}}, "machine.cpus is -1: use a number of cores"),
+        ({"priority": 1}, 'priority is 1: use "high", "normal" or "low"'),
         ({"\x1b[2J": 1}, "\\x1b[2J is 1"),
     ],
 )

@@ -40,4 +40,8 @@ class RealMachine:
 
         self._trees = self._trees or trees.Trees()
         began = time.thread_time()
-        return Sample(machine.read(), self._trees.measure(), time.thread_time() - began)
+        before, found, after = machine.read(), self._trees.measure(), machine.read()
+        # What the trees use is taken out of what the machine uses. If one grew or ended between
+        # the two looks, the other programs would seem smaller than they are.
+        reading = after._replace(free=min(before.free, after.free))
+        return Sample(reading, found, time.thread_time() - began)

@@ -1,0 +1,154 @@
+"""Compilers and test runners in six worktrees, and a day's mix of things that mostly wait."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import wait
+from pathlib import Path
+from statistics import mean, median
+
+from tests.harness.binaries import opencode
+from tests.harness.hosts import Server, free_port
+
+from .lab import lab, peak_memory
+from .machine import AUTO, LINES, warm
+
+TOOLS = f"{sys.executable} -m pytest -q -n 2", "make -j4", "cargo build --offline --release"
+CASES = {
+    "no plugin": None,
+    "a pool of one": {"pools": {"all": {"concurrency": 1, "tools": ["shell", "bash"]}}},
+    "auto": AUTO,
+    "auto, second time": AUTO,
+    "600MB": {"machine": {"memory": "600MB"}},
+}
+_TEST = """import pytest
+@pytest.mark.parametrize("n", range(4))
+def test_sorts(n):
+    assert sorted(str(i * 7919 % 10007) for i in range(900_000))[0] == "0"
+"""
+_CPP = """#include <map>
+#include <string>
+#include <vector>
+int count(const std::vector<std::string>& words) {
+  std::map<std::string, int> seen;
+  for (auto& word : words) seen[word]++;
+  return seen.size();
+}
+"""
+_RUST = """#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct S{n}(pub String, pub [u8; {n}]);
+pub fn f{n}(mut all: Vec<S{n}>) -> String {{ all.sort(); format!("{{all:?}}") }}
+"""
+
+
+def _repository(folder):
+    files = {
+        "test_sort.py": _TEST,
+        "Makefile": "CXXFLAGS = -O2\nall: a.o b.o c.o d.o\n",
+        "Cargo.toml": '[package]\nname = "work"\nversion = "0.1.0"\nedition = "2021"\n',
+        "src/lib.rs": "".join(_RUST.format(n=n) for n in range(1, 13)),
+        **{f"{name}.cpp": _CPP for name in "abcd"},
+    }
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    identity = "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"
+    for command in (["init"], ["add", "."], [*identity, "commit", "-m", "Work"]):
+        _git(folder, *command)
+
+
+def _git(folder, *arguments):
+    subprocess.run(["git", "-C", folder, *arguments], check=True, capture_output=True)
+
+
+def _six_agents(it, server, options):
+    """Each runs the three tools in turn, in a fresh worktree, and each begins with another."""
+    hosts, prompts = [it.host(options, server.line, server) for _ in range(6)], []
+    for n, host in enumerate(hosts):
+        shutil.rmtree(host.project)
+        _git(it.folder / "repository", "worktree", "add", "--detach", host.project)
+        host.configure(options)
+        host.start().turn(it.model.script([host.shell("true")]))
+        steps = [[host.shell(f"{TOOLS[(n + k) % 3]} && echo it passed")] for k in range(3)]
+        prompts.append(it.model.script(*steps))
+    with peak_memory(hosts) as memory:
+        began = time.time()
+        wait([host.begin(prompt) for host, prompt in zip(hosts, prompts, strict=True)])
+    assert all("it passed" in result for prompt in prompts for result in it.model.results(prompt))
+    return memory, mean(it.model.of(prompt)[-1].ended - began for prompt in prompts)
+
+
+def real_work():
+    toolchain = {"RUSTUP_HOME": os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup"))}
+    for line in LINES:
+        with lab() as it:
+            _repository(it.folder / "repository")
+            server, plain = Server(line, it.sidecar, toolchain | {"PATH": os.environ["PATH"]}), None
+            _six_agents(it, server, None)  # reads the compilers into the disk's cache
+            for name, options in CASES.items():
+                memory, finish = _six_agents(it, server, options)
+                plain = plain or memory.seconds
+                yield (
+                    f"{line.line}, {name}: peak {memory.peak / 1e6:,.0f} MB, {memory.seconds:.1f} s"
+                    f" ({memory.seconds / plain:.2f}x), mean time to finish {finish:.1f} s"
+                )
+
+
+_SLOW_SERVER = """import http.server, sys, time
+class Slow(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        time.sleep(5)
+        self.send_response(200), self.end_headers(), self.wfile.write(b"data")
+http.server.ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), Slow).serve_forever()
+"""
+_SCRIPTS = {
+    "dev.py": _SLOW_SERVER,
+    "watch.sh": "while [ ! -e stop ]; do find . -newer watch.sh | wc -l; sleep 0.5; done\n",
+    "consume.sh": "until [ -e built ]; do sleep 0.1; done\n",
+    "build.sh": f"{sys.executable} -c 'sorted(map(str, range(3_000_000)))' && touch built\n",
+}
+
+
+def _a_day(it, host, inner):
+    for name, text in _SCRIPTS.items():
+        (host.project / name).write_text(text)
+    port, nested = free_port(), it.model.script([host.shell("sh ../build.sh")])
+    run = shlex.join([str(opencode(host.line)), "run", *host.run_flags, nested])
+    home, folder = (shlex.quote(str(path)) for path in (inner.server.folder, inner.project))
+    (inner.project.parent / "build.sh").write_text(_SCRIPTS["build.sh"])
+    download = f"curl -sf --retry 5 --retry-connrefused 127.0.0.1:{port}"
+    steps = [
+        [
+            f"{{ {sys.executable} dev.py {port} >/dev/null 2>&1 & echo $! > pid; }}",
+            "{ sh watch.sh >/dev/null 2>&1 & }",
+        ],
+        [f"{download}/{n} -o {n}.bin" for n in range(10)],
+        ["sh consume.sh", "sh build.sh"],
+        [f"cd {folder} && HOME={home} {run} </dev/null"],
+        ["touch stop && kill $(cat pid)"],
+    ]
+    prompt = it.model.script(*([host.shell(f"{c} && echo it passed") for c in s] for s in steps))
+    began = time.monotonic()
+    host.begin(prompt).result()
+    assert sum("it passed" in result for result in it.model.results(prompt)) == 16
+    assert (inner.project / "built").exists()
+    return time.monotonic() - began
+
+
+def days_mix():
+    """Every command is unknown each time, which is the worst case."""
+    for line in LINES:
+        with lab() as it:
+            server, inner_server = warm(it, None, line).server, Server(line, it.sidecar)
+            times = {"auto": [], "no plugin": []}
+            for turn in range(4):
+                for name, options in (("auto", AUTO), ("no plugin", None)):
+                    host = it.host(options, line, server)
+                    host.turn(it.model.script([line.shell("true")]))
+                    took = _a_day(it, host, it.host(options, line, inner_server))
+                    times[name] += [took] * (turn > 0)
+        ours, plain = map(median, times.values())
+        yield f"{line.line}: {ours:.1f} s against {plain:.1f} s: {ours / plain:.2f}x (goal: 1.1x)"
