@@ -45,7 +45,7 @@ def nine_runs():
 
 
 def outside_program():
-    """The reserve leaves room for four or five of the commands, of which the other program takes two."""
+    """The reserve leaves room for four or five commands, of which the other program takes two."""
     for line in LINES:
         with lab() as it:
             host = warm(it, {}, line)

@@ -234,20 +234,6 @@ def by_tree_sitter(line, despite_errors=False):
     return commands
 
 
-def by_bashlex(line):
-    import bashlex
-
-    commands = []
-
-    class Visitor(bashlex.ast.nodevisitor):
-        def visitcommand(self, node, parts):
-            commands.append([part.word for part in parts if part.kind == "word"])
-
-    for tree in bashlex.parse(line):
-        Visitor().visit(tree)
-    return commands
-
-
 def score(lines):
     """Judge only by the programs found, which asks nothing of how a parser treats quotes."""
 
@@ -259,14 +245,13 @@ def score(lines):
         "tree-sitter-bash": by_tree_sitter,
         "tree-sitter-bash, errors ignored": lambda line: by_tree_sitter(line, True),
         "shlex": by_shlex,
-        "bashlex": by_bashlex,
     }
     truth = [programs(by_mvdan(line)) for line in lines]
     for name, parser in parsers.items():
         right = missed = 0
         for line, expected in zip(lines, truth, strict=True):
             found = Counter()
-            with suppress(Exception):  # A parser that gives up, or is not installed, finds nothing.
+            with suppress(Exception):  # A parser that gives up finds nothing.
                 found = programs(parser(line))
             right += found == expected
             missed += bool(expected - found)
