@@ -118,7 +118,8 @@ class MachinePools:
     def _changed(self, command: Command) -> None:
         if command.claims:  # A light one can wait for the next tick. Hundreds may come at once.
             self._review()
-        if self._next_tick is None:
+        if self._next_tick is None or self._next_tick.when > self._clock.now() + _TICK:
+            self._clock.cancel(self._next_tick)
             self._next_tick = self._clock.call_later(_TICK, self._tick)
 
     def _close_if_stale(self) -> None:
@@ -139,11 +140,13 @@ class MachinePools:
                 command.warn(f"cannot measure the machine ({trouble}), so commands weigh a guess")
         self._review()
         self._make_way()
-        self._next_tick = self._clock.call_later(_TICK, self._tick) if self._commands else None
+        self._next_tick = None
         if self._commands:
             runs = (command.run for command in self._commands.started.values())
             young = any(run and now - run.began < _YOUNG for run in runs)
-            self._watch.every(_TICK if young or self._commands.any_queued else _QUIET_TICK)
+            period = _TICK if young or self._commands.any_queued else _QUIET_TICK
+            self._next_tick = self._clock.call_later(period, self._tick)
+            self._watch.every(period)
 
     def _sampled(self, sample: Sample, at: float) -> None:
         @cache

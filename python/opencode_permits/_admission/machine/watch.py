@@ -11,8 +11,8 @@ from .source import Sample, Source
 log = structlog.get_logger()
 
 # As multiples of the CPU time that the last sample took: the usual rest, which keeps watching to
-# 2% of a core, and the rest before a sample that a waiter needs.
-_REST = 50
+# 1.5% of a core, and the rest before a sample that a waiter needs.
+_REST = 65
 _SHORT_REST = 4
 _LONGEST_REST = 2.0
 # A struggling machine may not answer for a long time. After this, we go by what we knew.
