@@ -59,6 +59,8 @@ OPTIONS = validate(
     {
         "pools": {"builds": {"tools": ["a"]}, "browser": {"tools": ["b"], "scope": "project"}},
         "models": {"zai": {"concurrency": 1}},
+        "subagent": {},
+        "machine": {"memory": "8GB", "cpus": 2},
     }
 )
 IN_USE = ["step:ses_1", "pool:browser:project:/app"]

@@ -113,7 +113,7 @@ def test_a_limit_of_the_users_own_gets_something_to_paste(file, events, paste):
         ([wait("requests:p", 60), refusals("requests:p/m", 1)], "No setting"),
         ([wait("tokens-per-minute:p", 60)], "still what p allows"),
         ([wait("memory:machine", 60, "machine")], "machine's memory"),
-        ([wait("cpus:machine", 60, "override")], "machine's cores"),
+        ([wait("cpus:machine", 60, "machine")], "machine's cores"),
         ([wait("turn:machine", 60, "run")], "memory allows"),
         ([wait("builds", 60), wait("cpus:machine", 20, "machine")], "Leave it"),
         ([wait("subagent:machine", 60), wait("requests:p", 20, "provider")], "Leave it"),
@@ -140,3 +140,8 @@ def test_nothing_is_to_be_raised_where_a_provider_or_the_machine_is_full(file, e
 def test_there_is_no_suggestion_for_the_sake_of_one(file, event):
     record(file, event)
     assert report(file)["suggestion"] is None
+
+
+def test_the_machine_is_not_blamed_for_an_override(file):
+    record(file, wait("cpus:machine", 60, "override"))
+    assert report(file)["suggestion"]["paste"] == "opencode-permits limit cpus:machine --reset"

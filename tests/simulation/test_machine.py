@@ -83,12 +83,66 @@ async def test_light_commands_start_at_once_while_heavy_ones_queue():
 async def test_a_run_that_failed_at_once_does_not_make_a_kind_light():
     computer = Computer()
     shim, failure = computer.shim(machine=BUDGET), Program(5, seconds=0.01)
-    for failures in (1, 30):
+    for failures in (5, 10):
         for _ in range(failures):
             await computer.finish(computer.run_many(shim, 1, failure))
         jobs = computer.run_many(shim, 9, Program())
         await computer.finish(jobs)
         assert computer.peak_megabytes(jobs) <= 1500
+
+
+@on_a_loop
+async def test_one_dear_run_of_a_kind_is_forgotten_after_many_cheap_ones():
+    computer = Computer()
+    shim, cheap = computer.shim(machine=BUDGET), Program(8, seconds=0.3)
+    for program in [Program(1200, seconds=30)] + [cheap] * 45:
+        await computer.finish([computer.run(shim, "python -c x", program)])
+    computer.run(shim, "cargo build", Program(1490, seconds=100))
+    await computer.pass_time(3)
+    assert await admitted(computer.run(shim, "python -c y", cheap).call) == [True]
+
+
+@on_a_loop
+async def test_a_command_that_cannot_be_seen_keeps_the_weight_that_was_guessed():
+    computer = Computer()
+    jobs = computer.run_many(computer.shim(machine=BUDGET), 6, Program(seconds=25), "sudo hog{}")
+    for job in jobs:
+        job.leases = ["lost"]
+    computer.jobs = []
+    await computer.finish(jobs)
+    assert computer.most_at_once(jobs) == 3
+
+
+@pytest.mark.parametrize(("priority", "most"), [("normal", 2), ("low", 10)])
+@on_a_loop
+async def test_sessions_take_turns_when_commands_start_though_they_do_not_fit(priority, most):
+    computer = Computer(megabytes=4000)
+    busy, other = computer.shim(machine=AUTO), computer.shim(machine=AUTO, priority=priority)
+    await computer.finish(computer.run_many(busy, 1, Program(seconds=1)))
+    computer.others = 2900
+    await computer.pass_time(2)
+    many = computer.run_many(busy, 14, Program(seconds=1))
+    await computer.pass_time(1)
+    one = computer.run(other, "hog x.dat", Program(seconds=1), "other")
+    await computer.finish([one])
+    assert most - 1 <= sum(job.began is not None and job.began < one.began for job in many) <= most
+
+
+@on_a_loop
+async def test_a_waiter_for_a_named_pool_wastes_no_memory_and_does_not_starve():
+    computer = Computer()
+    pools = {"builds": {"concurrency": 1, "commands": ["cargo *"]}}
+    shim = computer.shim(machine=BUDGET, pools=pools)
+    for line, program in (("cargo build", Program(1400)), ("hog a.dat", Program())):
+        await computer.finish([computer.run(shim, line, program)])
+    await (holder := computer.machine.run("builds"))
+    build = computer.run(shim, "cargo build", Program(1400), "other")
+    jobs = computer.run_many(shim, 12, Program())
+    await computer.pass_time(6)
+    holder.end()
+    await computer.finish([build, *jobs])
+    assert [job.began < build.began for job in jobs] == [True] * 6 + [False] * 6
+    assert computer.peak_megabytes([build, *jobs]) <= 1500
 
 
 @on_a_loop

@@ -3,7 +3,7 @@
 from difflib import get_close_matches
 
 from .._config.options import ANY_PROVIDER, Options
-from .._policy.pools import BUDGET, CORES, FREE_MEMORY, MACHINE_POOLS, TURNS
+from .._policy.pools import BUDGET, CORES, FREE_MEMORY, TURNS
 
 _FIELDS = {
     "concurrency": "requests",
@@ -11,7 +11,6 @@ _FIELDS = {
     "requestsPerMinute": "requests-per-minute",
     "tokensPerMinute": "tokens-per-minute",
 }
-_STANDING = "subagent:machine", TURNS, *MACHINE_POOLS
 
 
 def exists(name: str, in_use: list[str], options: Options) -> bool:
@@ -20,7 +19,27 @@ def exists(name: str, in_use: list[str], options: Options) -> bool:
     if kind in _FIELDS.values() and options.models.keys() & {key, key.split("/")[0], ANY_PROVIDER}:
         return True
     named = name in options.pools and options.pools[name].scope == "machine"
-    return named or name in in_use or name in _STANDING
+    return named or name in in_use or name in _standing(options)
+
+
+def _standing(options: Options) -> list[str]:
+    memory, subagent = options.machine.memory, options.subagent
+    made = {
+        "subagent:machine": subagent and subagent.scope == "machine",
+        FREE_MEMORY: memory == "auto",
+        BUDGET: memory and memory != "auto",
+        CORES: options.machine.cpus,
+    }
+    return [TURNS, *(pool for pool, is_made in made.items() if is_made)]
+
+
+def option_for(pool: str, limit: int) -> str | None:
+    """What opencode.json must have for there to be such a pool."""
+    return {
+        "subagent:machine": f'"subagent": {{"concurrency": {limit}}}',
+        BUDGET: f'"machine": {{"memory": "{limit}MB"}}',
+        CORES: f'"machine": {{"cpus": {limit / 100:g}}}',
+    }.get(pool)
 
 
 def meant(name: str, in_use: list[str], options: Options) -> list[str]:
@@ -40,7 +59,7 @@ def meant(name: str, in_use: list[str], options: Options) -> list[str]:
         case "turn" | "turns":
             return [TURNS]
         case "memory":
-            return [FREE_MEMORY if options.machine.memory == "auto" else BUDGET]
+            return [BUDGET]  # A limit on FREE_MEMORY would count all other programs too.
         case "cpus":
             return [CORES]
     pool, key = option.removeprefix("pools."), option.removeprefix("models.")

@@ -8,6 +8,7 @@ from pathlib import Path
 from rich.cells import cell_len
 
 from .._history.report import Row
+from .._policy.pools import CORES, MACHINE_POOLS
 from .._text import duration, printable
 
 _WIDTH = 80
@@ -47,7 +48,12 @@ def _tables(report: Row) -> Iterator[list[str]]:
     yield _table(
         ["POOL", ">WAITED", ">WAITS", ">LONGEST", ">LIMIT", "SET BY"],
         [
-            [r["pool"], *_waited(r), str(r["limit"] or "-"), _SET_BY.get(r["setBy"], r["setBy"])]
+            [
+                r["pool"],
+                *_waited(r),
+                _limit(r["pool"], r["limit"]),
+                _SET_BY.get(r["setBy"], r["setBy"]),
+            ]
             for r in report["pools"]
         ],
     )
@@ -155,3 +161,11 @@ def _last_part(project: str | None) -> str:
 
 def _some(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _limit(pool: str, limit: int | None) -> str:
+    if not limit:
+        return "-"
+    if pool == CORES:
+        return f"{limit / 100:g} cores"
+    return f"{limit:,} MB" if pool in MACHINE_POOLS else str(limit)

@@ -43,12 +43,11 @@ def rows_of(listing: Listing, trees: list["Tree"]) -> tuple[list[Row], list[Row]
     """What runs, the oldest first, and what waits, by its place in line."""
     by_work: dict[object, Row] = {}
     for entry in sorted(listing["leases"], key=lambda entry: -entry["ageMs"]):
-        # An id is unique only on its own connection.
-        row = by_work.setdefault((entry["id"], entry["ticket"]), Row(entry))
+        row = by_work.setdefault(_work_of(entry), Row(entry))
         row.entry, row.is_waiting = entry, "reason" in entry
         row.pools += [claim["name"] for claim in entry["pools"]]
     for entry in listing["waiting"]:
-        row = by_work.setdefault((entry["id"], entry["ticket"]), Row(entry))
+        row = by_work.setdefault(_work_of(entry), Row(entry))
         row.entry, row.is_waiting = entry, True
 
     running = [row for row in by_work.values() if not row.is_waiting]
@@ -60,6 +59,11 @@ def rows_of(listing: Listing, trees: list["Tree"]) -> tuple[list[Row], list[Row]
             by_id[innermost].pid = min(by_id[innermost].pid or tree.pid, tree.pid)
     waiting = (row for row in by_work.values() if row.is_waiting)
     return running, sorted(waiting, key=lambda row: row.entry.get("place", 0))
+
+
+def _work_of(entry: Json) -> object:
+    """An id is unique only on its connection, and a command takes a second one after a prompt."""
+    return entry["session"] or entry["id"], entry["tool"], entry["ticket"]
 
 
 def is_worth_showing(pool: Json) -> bool:

@@ -36,6 +36,9 @@ def suggestion(topics: Topics) -> Suggestion | None:
     if top is None or top.seconds < _LEAST_SECONDS or top.name == OTHER or top.reason == "sidecar":
         return None
     kind = kind_of(top.name)
+    if top.reason == "override" and kind in MACHINE_KINDS | MODEL_KINDS:
+        text = f"Work waited for a limit on {top.name} that was set by hand. To undo that:"
+        return Suggestion(top.name, text, _limit_command(top.name, "--reset"))
     if kind in MACHINE_KINDS:
         return _for_the_machine(top, topics["command"])
     if kind in MODEL_KINDS:
@@ -89,9 +92,6 @@ def _for_a_model(top: Tally, refusals: list[Tally]) -> Suggestion:
             " here changes that. Give some of the work to another provider, or start less at once."
         )
         return Suggestion(top.name, text)
-    if top.reason == "override":
-        text = f"Requests waited for a limit of {top.latest} that was set by hand. To undo that:"
-        return Suggestion(top.name, text, _limit_command(top.name, "--reset"))
     text = f"Requests waited for your limit of {top.latest} on {top.name}, and none was refused."
     if kind_of(top.name) != "requests":
         return Suggestion(top.name, f"{text} See whether it is still what {key} allows.")

@@ -21,6 +21,7 @@ _UNSEEN_FOR = 5.0
 _IDLE_FOR = 5.0
 _LONGEST_IDLE_START = 60.0
 _GROWS_FOR = 5.0
+_CHEAP_RUNS_IGNORED = 10
 
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -59,6 +60,8 @@ class Cost(NamedTuple):
     seconds: Amount
     peak_after: Amount
     runs: int = 1
+    cheap_runs: int = 0
+    """How many in a row have cost far less than this."""
 
     @property
     def use(self) -> Use:
@@ -71,17 +74,24 @@ class Cost(NamedTuple):
 
     @property
     def is_sure(self) -> bool:
-        """A quick, light run may only have failed, as when its program is not installed yet."""
-        return not self.is_light or self.seconds >= 1 or self.runs >= 3
+        """A quick, light run may only have failed, as when its program is not installed yet.
+
+        If no sample has ever shown one, they may not have run at all, as when a rule denies them.
+        """
+        return not self.is_light or self.seconds >= 1 or (self.runs >= 3 and self.memory > 0)
 
     def after(self, run: "Cost") -> "Cost":
         """A dearer run is believed at once, and a cheaper one by degrees."""
-        if not self.is_light and run.seconds < self.seconds / 4 and run.memory < self.memory / 2:
-            return self  # It failed early, or had nothing to do. The next may well have.
+        is_cheap = run.seconds < self.seconds / 4 and run.memory < self.memory / 2
+        cheap_runs = self.cheap_runs + 1 if is_cheap and not self.is_light else 0
+        # It failed early, or had nothing to do, and the next may well have. But if that goes on,
+        # the dear run was the odd one out, as it can be for a kind as wide as `python -c`.
+        if 0 < cheap_runs <= _CHEAP_RUNS_IGNORED:
+            return self._replace(cheap_runs=cheap_runs)
         memory, cores, seconds, peak_after = (
             max(new, 0.8 * old + 0.2 * new) for old, new in zip(self[:4], run[:4], strict=True)
         )
-        return Cost(memory, cores, seconds, peak_after, self.runs + 1)
+        return Cost(memory, cores, seconds, peak_after, self.runs + 1, cheap_runs)
 
 
 @dataclass(slots=True)
@@ -148,6 +158,8 @@ class Run:
 
     def has_settled(self, usual: Cost | None, now: float) -> bool:
         """It idles or has far outlasted its kind, so what was expected of it no longer applies."""
+        if self.first_seen is None:
+            return False  # It runs where we cannot see it, which does not make it idle.
         age = now - self.began
         if usual and age > 3 * usual.seconds + 10:
             return True

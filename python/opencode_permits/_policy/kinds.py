@@ -27,7 +27,7 @@ _VERB_LIST = """
 """
 _VERBS = frozenset(_VERB_LIST.split())
 # These operands mean everything, or are settings like `CC=clang`.
-_NO_TARGET = re.compile(r"(?:\.|\./|\./\.\.\.|-)\Z|\w++=")
+_NO_TARGET = re.compile(r"(?:\.|\./|\./\.\.\.|-|(?:\./)?(?:tests/?|test/|spec/|src/?))\Z|\w++=")
 _UNKNOWN = Program("task")
 
 

@@ -50,7 +50,9 @@ _LIGHT_SUBCOMMANDS = {
 }
 _SYSTEM_FOLDERS = ("", "/bin/", "/usr/bin/", "/usr/local/bin/", "/opt/homebrew/bin/")
 # A file that is sourced to set variables, and not to do work.
-_SETTINGS = re.compile(r"activate|env\b|rc$|profile$|^nvm\.sh$|^conda\.sh$", re.I)
+_SETTINGS = re.compile(
+    r"activate(\.\w+)?|\.?env(\.\w+)?|\.\w*(rc|profile)|profile|nvm\.sh|conda\.sh"
+)
 
 
 def is_light(command: Command) -> bool:
@@ -61,7 +63,7 @@ def is_light(command: Command) -> bool:
     if name in PROGRAMS and list(words[1:]) in (["--version"], ["--help"]):
         return True
     if name == "source":
-        return len(words) < 2 or bool(_SETTINGS.search(basename(words[1])))
+        return len(words) < 2 or bool(_SETTINGS.fullmatch(basename(words[1]).lower()))
     if name in _LIGHT_SUBCOMMANDS:
         stop = skip_options(words, 1, PROGRAMS[name].options)
         return stop.at == len(words) or (stop.sure and words[stop.at] in _LIGHT_SUBCOMMANDS[name])

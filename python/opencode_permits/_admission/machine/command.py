@@ -16,6 +16,8 @@ from .kinds import Kind
 # A background shell that is this old and this quiet is a server or a watcher, and will not end.
 _SERVER_AGE = 60.0
 _SERVER_CORES = 0.5
+# However busy it is, nothing bounds its life, so it cannot keep others out for longer than this.
+_BUSY_SERVER_AGE = 300.0
 # What a call left running is watched for this long, to learn its cost.
 _LINGERS = 60.0
 
@@ -120,4 +122,5 @@ class Command:
     def _is_server(self, now: float) -> bool:
         if not (self.call.shell and self.run):
             return False
-        return now - self.run.began > _SERVER_AGE and self.run.cost.cores < _SERVER_CORES
+        is_quiet = self.run.cost.cores < _SERVER_CORES
+        return now - self.run.began > (_SERVER_AGE if is_quiet else _BUSY_SERVER_AGE)

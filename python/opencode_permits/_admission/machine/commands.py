@@ -99,5 +99,6 @@ class Commands:
         if cost := command.cost():
             self._costs.learn(kind.name, cost)
             kind.usual = self._costs.of(kind.name)
-            self._ran(kind.name.repository, kind.name.kind, cost)
+            if cost.memory:  # or it may never have run
+                self._ran(kind.name.repository, kind.name.kind, cost)
         self.remove(command)

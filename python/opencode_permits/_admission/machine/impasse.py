@@ -1,14 +1,18 @@
-"""Finds a queued command that would wait for too long, or for ever, if it had to fit."""
+"""Makes room for queued commands that would otherwise wait for too long, or for ever."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from heapq import merge
+from itertools import count
 
 from ..._ledger import Pool, PoolKey, Room
 from ..._limits.machine import Patience, Shortage
 from ..._policy.pools import MACHINE_POOLS
-from ..._scheduler import Scheduler, Stage, Work
+from ..._scheduler import Scheduler, Stage
 from .commands import Commands
+
+Rooms = Mapping[PoolKey, Room]
+_PLENTY = 10**12
 
 
 class Impasse:
@@ -18,16 +22,51 @@ class Impasse:
         self._patience = Patience()
         self._shortages: dict[PoolKey, Shortage] = defaultdict(Shortage)
 
-    def sample(self, rooms: Mapping[PoolKey, Room], at: float) -> None:
+    def sample(self, rooms: Rooms, at: float) -> None:
         for pool in MACHINE_POOLS:
             self._shortages[pool].sample(rooms[pool].spent, at)
 
-    def waiters_to_excuse(self) -> list[Work]:
-        """Call often. One of these should start now: the first that its named pools allow."""
+    def ways_out(self, rooms: Rooms) -> Iterator[Rooms]:
+        """Call often. Each is to be put in force before the next is asked for. The last is none."""
+        if next(self._stuck(), None):
+            yield from self._without_idle_seats(rooms)
+            yield {}
+        if self._has_waited_enough():
+            yield from self._one_more()
+            yield {}
+
+    def _without_idle_seats(self, rooms: Rooms) -> Iterator[Rooms]:
+        """Room that is kept for a command in the queue of a named pool may lie unused for long.
+
+        That command does not starve: once the named pool has a seat for it, it is passed no more.
+        """
+        before: dict[PoolKey, int] = {}
+        while (idle := self._idle_seats()) and idle != before:
+            before = idle
+            yield {key: rooms[key]._replace(spent=rooms[key].spent - n) for key, n in idle.items()}
+
+    def _idle_seats(self) -> dict[PoolKey, int]:
+        weights: dict[PoolKey, int] = Counter()
+        for pool in self._pools():
+            for waiter in filter(self._waits_elsewhere, pool.line()):
+                weights[pool.key] += waiter.claim_on(pool.key).weight
+        return weights
+
+    def _one_more(self) -> Iterator[Rooms]:
+        """Seat waiters one by one, whatever they weigh, until one of them is granted."""
+        held = {pool.key: len(pool.holders()) for pool in self._pools()}
+        for seats in count(1):
+            yield {key: Room(spent=-_PLENTY, ceiling=n + seats) for key, n in held.items()}
+            pools = self._pools()
+            granted = any(len(pool.holders()) > held[pool.key] for pool in pools)
+            if granted or not any(pool.has_next for pool in pools):
+                return
+
+    def _has_waited_enough(self) -> bool:
         first = next(self._stuck(), None)
         if first is None:
             self._patience.reset()
-            return []
+            return False
         now = self._scheduler.clock.now()
         holders = {lease.work for pool in self._pools() for lease in pool.holders()}
         # A holder cannot be expected to end before a queued command that it has started.
@@ -37,9 +76,7 @@ class Impasse:
         # What a call has only just left running may well end soon.
         lingers = any(c.over_at is not None and c.is_heavy for c in self._commands.started.values())
         in_vain = not lingers and (len(others) < len(holders) or self._is_long_short(first, now))
-        if self._patience.has_run_out(idle_times, now, in_vain=in_vain):
-            return [waiter.work for waiter in self._stuck()]
-        return []
+        return self._patience.has_run_out(idle_times, now, in_vain=in_vain)
 
     def _pools(self) -> list[Pool[Stage]]:
         return [pool for key in MACHINE_POOLS if (pool := self._scheduler.pools.get(key))]
@@ -48,8 +85,13 @@ class Impasse:
         """The waiters that only the machine holds up, in order."""
         for waiter in merge(*(pool.waiters() for pool in self._pools()), key=Stage.place):
             blocked_by = self._scheduler.blocked_by(waiter)
-            if blocked_by and all(pool.key.gives_way for pool in blocked_by):
+            if any(p.key in MACHINE_POOLS for p in blocked_by) and not self._waits_elsewhere(
+                waiter
+            ):
                 yield waiter
+
+    def _waits_elsewhere(self, waiter: Stage) -> bool:
+        return not all(pool.key.gives_way for pool in self._scheduler.blocked_by(waiter))
 
     def _is_long_short(self, waiter: Stage, now: float) -> bool:
         """The waiter would not have fitted at any time in the last minute."""

@@ -80,10 +80,9 @@ class Costs:
         return self._by_name.get(str(name))
 
     def learn(self, name: Name, run: Cost) -> None:
-        usual = self.of(name)
-        if (cost := usual.after(run) if usual else run) is not usual:
-            self._by_name[str(name)] = cost
-            self._memory.keep("cost", str(name), cost, lasts=LASTS)
+        cost = usual.after(run) if (usual := self.of(name)) else run
+        self._by_name[str(name)] = cost
+        self._memory.keep("cost", str(name), cost, lasts=LASTS)
 
     def forget(self) -> None:
         while self._by_name:

@@ -46,7 +46,7 @@ class MachinePools:
         self._sampled_at = -math.inf
         self._closed_until: float | None = None
         self._impasse = Impasse(scheduler, self._commands)
-        self._excused: Work | None = None
+        self._rooms: dict[PoolKey, Room] = {}
         self._next_tick: Alarm | None = None
 
     def configure(self, project: object, options: MachineOptions | None) -> None:
@@ -88,7 +88,7 @@ class MachinePools:
 
     def claims(self, work: Work) -> Claims:
         command = self._commands.of(work)
-        return command.claims if command and work is not self._excused else ()
+        return command.claims if command else ()
 
     def started(self, work: Work) -> None:
         if command := self._commands.of(work):
@@ -162,24 +162,18 @@ class MachinePools:
         changed = self._commands.review(self._clock.now())
         reserve = max(self._reserves.values(), key=size_in_bytes, default="0KB")
         rooms = machine_rooms(self._commands, self._reading, reserve)
-        if self._is_closed or self._excused:
+        if self._is_closed:
             for pool in MACHINE_POOLS:
                 rooms[pool] = rooms[pool]._replace(ceiling=0, note="while the machine is measured")
-        changed += [self._excused] if self._excused else []
-        self._scheduler.set_rooms(self, rooms | wave_rooms(self._commands), changed)
+        self._rooms = rooms | wave_rooms(self._commands)
+        self._scheduler.set_rooms(self, self._rooms, changed)
         return rooms
 
     def _make_way(self) -> None:
-        """Let in a command that does not fit, if it would otherwise wait for too long.
+        """Widen the rooms for an instant, for commands that would otherwise wait for too long.
 
-        It is granted without the machine's pools, and then counted in them as a holder. They are
-        closed meanwhile, or others would be granted the room that it is about to take.
+        The ledger then chooses who goes, so the order of waiters holds here as anywhere.
         """
-        for work in () if self._is_closed else self._impasse.waiters_to_excuse():
-            self._excused = work
-            self._review()
-            self._excused = None
-            self._scheduler.refresh([work])
-            self._review()
-            if work.wait is None:
-                return
+        if not self._is_closed:
+            for wider in self._impasse.ways_out(self._rooms):
+                self._scheduler.set_rooms(self, {**self._rooms, **wider})
