@@ -1,39 +1,84 @@
-"""A burst of 20 calls in real opencode, drawn from the timestamps that the commands wrote."""
+"""The same agents in real opencode, without the plugin and with it, against a scripted plan.
 
-from tests.harness.probe import peak
+The picture is drawn from what the model server saw and what the commands logged. With a file's name
+as argument, it is saved there too.
+"""
 
-from .lab import lab
+import sys
+from dataclasses import dataclass
 
-CALLS, SECONDS, LIMIT, WIDTH = 20, 1.5, 3, 64
+from rich.console import Console
+from rich.text import Text
+
+from tests.harness.plans import Plan
+
+from .lab import lab, peak_memory
+from .svg import save
+
+AGENTS, CAP, MEGABYTES, BUDGET, WIDTH = 8, 3, 250, 800, 56
+# The budget stands in for a small machine, so that the demo need not fill this one.
+OPTIONS = {"auto": True, "machine": {"memory": f"{BUDGET}MB"}}
+MARKS = {"·": "dim", "░": "cyan", "█": "green", "x": "bold red"}
 
 
-def burst(options):
+@dataclass
+class Agent:
+    spans: list[tuple[str, float, float]]
+    finished: bool
+
+
+def run(options):
     with lab() as it:
         host = it.host(options).start()
-        calls = [host.shell(it.probe.command(f"{n + 1:02}", SECONDS)) for n in range(CALLS)]
-        host.turn(it.model.script(calls))
-        spans = it.probe.spans()
-    first = min(start for start, _ in spans.values())
-    return {name: (start - first, end - first) for name, (start, end) in sorted(spans.items())}
+        host.turn(it.model.script([host.shell("true")]))
+        plan = Plan(it.model, CAP, seconds=1)
+        prompts = [
+            it.model.script(
+                [host.shell(it.probe.hog(f"{n}{part}", MEGABYTES, 1)) for part in "ab"], "all done"
+            )
+            for n in range(AGENTS)
+        ]
+        parent = it.model.script([host.subagent(prompt) for prompt in prompts])
+        with peak_memory([host]) as memory:
+            host.begin(parent).result()
+        began, agents = it.model.of(parent)[0].ended, []
+        for n, (prompt, result) in enumerate(zip(prompts, it.model.results(parent), strict=True)):
+            spans = [("█", *span) for span in it.probe.spans(str(n)).values()]
+            spans += [
+                ("x" if e in plan.refused else "░", e.began, e.ended) for e in it.model.of(prompt)
+            ]
+            spans = [(mark, start - began, end - began) for mark, start, end in spans]
+            agents.append(Agent(spans, "all done" in result))
+    return agents, memory.peak / 1e6
 
 
-def draw(title, spans, scale):
-    took = max(end for _, end in spans.values())
-    print(
-        f"\n{title}: {len(spans)} calls, {peak(spans.values())} at once at the peak, {took:.1f} s"
-    )
-    for name, (start, end) in spans.items():
-        waited, ran = round(start * scale), round(end * scale) - round(start * scale)
-        print(f"  call {name} {'·' * waited}{'█' * ran}")
+def timeline(agent, scale):
+    cells = [" "] * (WIDTH + 1)
+    spans = [("·", 0, max(end for *_, end in agent.spans)), *agent.spans]
+    for mark, start, end in sorted(spans, key=lambda span: list(MARKS).index(span[0])):
+        first = round(start * scale)
+        for cell in range(first, max(round(end * scale), first + 1)):
+            cells[cell] = mark
+    return Text.assemble(*((cell, MARKS.get(cell, "")) for cell in cells))
+
+
+def draw(console, title, agents, megabytes, scale):
+    finished = sum(agent.finished for agent in agents)
+    console.print(f"\n{title}: {finished} of {AGENTS} finish, in {megabytes:,.0f} MB", style="bold")
+    for number, agent in enumerate(agents, 1):
+        ending = Text("done", "green") if agent.finished else Text("lost", "red")
+        console.print(f"  subagent {number}", timeline(agent, scale), ending)
 
 
 if __name__ == "__main__":
     print("Running opencode twice…")
-    runs = {
-        "Without the plugin": burst(None),
-        f'With "tool": {{"concurrency": {LIMIT}}}': burst({"tool": {"concurrency": LIMIT}}),
-    }
-    longest = max(end for spans in runs.values() for _, end in spans.values())
-    for title, spans in runs.items():
-        draw(title, spans, WIDTH / longest)
-    print("\n  · waiting   █ running")
+    runs = {"Without the plugin": run(None), 'With {"auto": true}': run(OPTIONS)}
+    console = Console(record=True, width=80, highlight=False)
+    console.print(f"A plan that allows {CAP} requests and does not say so. {BUDGET} MB for tests.")
+    longest = max(end for agents, _ in runs.values() for a in agents for *_, end in a.spans)
+    for title, (agents, megabytes) in runs.items():
+        draw(console, title, agents, megabytes, WIDTH / longest)
+    legend = zip(MARKS.items(), ("waiting", "model request", "tests", "refused"), strict=True)
+    console.print("\n ", *(Text.assemble(mark, f" {name}  ") for mark, name in legend))
+    for file in sys.argv[1:2]:
+        save(console, "scripts/demo", file)

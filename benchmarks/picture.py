@@ -1,6 +1,5 @@
 """Writes docs/top.svg: what `top` prints while real opencode follows a script."""
 
-import re
 import shutil
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from tests.harness.hosts import V2, Server
 from tests.harness.wait import until
 
 from .lab import lab
+from .svg import save
 
 OPTIONS = {
     "tool": {"concurrency": 4},
@@ -28,15 +28,17 @@ with lab() as it:
     host.start().turn(it.model.script([V2.shell("cargo check")] * 3))
     it.sidecar.connect().hold("nightly", "builds", label="nightly.sh", ttlMs=100)
     children = [
-        it.model.script([V2.shell(f"cargo test -p {name}")]) for name in ("api", "db", "ui")
+        V2.subagent(
+            it.model.script([V2.shell(f"cargo test -p {name}")]), description=f"Test {name}"
+        )
+        for name in ("api", "db", "ui")
     ]
-    turn = host.begin(it.model.script([*map(V2.subagent, children), V2.shell("git push")]))
+    prompt = it.model.script([*children, V2.shell("git push")])
+    turn = host.begin(prompt, host.new_session("Fix checkout"))
     until(lambda: any(w["ageMs"] > 3000 for w in it.sidecar.await_counts(waiting=2)["waiting"]))
-    frame = it.sidecar.cli("top", env={"COLUMNS": "80", "LINES": "40", "FORCE_COLOR": "1"}).stdout
+    frame = it.sidecar.cli("top", env={"COLUMNS": "100", "LINES": "40", "FORCE_COLOR": "1"}).stdout
     host.interrupt(turn.session)
 
-console = Console(record=True, width=80)
+console = Console(record=True, width=100)
 console.print(Text.from_ansi(frame.rstrip()))
-# Without the web font, which a README's image may not load.
-svg = re.sub(r"(?s)@font-face {.*?}", "", console.export_svg(title="opencode-permits top"))
-Path(__file__).parents[1].joinpath("docs/top.svg").write_text(svg)
+save(console, "opencode-permits top", Path(__file__).parents[1] / "docs/top.svg")

@@ -27,7 +27,9 @@ class Row:
     def what(self) -> str:
         """The note comes first, so that it is not what gets cut."""
         tool, label, note = (self.entry[key] for key in ("tool", "label", "note"))
-        if tool == "subagent" and "title" in self.entry:
+        if tool in ("subagent", "task") and label == tool:
+            label = "call to a subagent"
+        elif tool == "subagent" and "title" in self.entry:
             label = "subagent"
         elif tool == "model request":
             label = label.removeprefix("primary ")

@@ -52,15 +52,19 @@ class Reasons:
 
 def what(about: About) -> str:
     """For someone who knows the session. "Primary" is opencode's word for the usual request."""
-    is_subagent = about.tool == "subagent" and about.session != about.root
-    if is_subagent and about.title:
+    if _is_subagent(about) and about.title:
         return f'subagent "{printable(about.title, 28)}"'
     return printable(about.label.removeprefix("primary "), 40)
 
 
+def _is_subagent(about: About) -> bool:
+    """And not the call that started one, whose label on v2 is the tool's name."""
+    return about.tool == "subagent" != about.label
+
+
 def _whose(about: About) -> str:
     name = what(about)
-    if about.title and about.tool != "subagent":
+    if about.title and not _is_subagent(about):
         name += f' in "{printable(about.title, 28)}"'
     return f"{name} ({about.note})" if about.note else name
 
