@@ -41,5 +41,7 @@ def test_the_released_sidecar_serves_a_run_without_its_priority(sidecar, tmp_pat
     argv = [sys.executable, "-m", "opencode_permits", "serve"]
     subprocess.Popen(argv, env=env, cwd=tmp_path, stderr=subprocess.DEVNULL)
     until(lambda: sidecar.endpoint)
-    assert sidecar.cli("run", "--priority", "high", "--", "echo", "ran").stdout == "ran\n"
+    # With a limit given, it need not read a config, for which that release had another library.
+    done = sidecar.cli("run", "--limit", 1, "--priority", "high", "--", "echo", "ran")
+    assert done.stdout == "ran\n"
     assert sidecar.endpoint["version"] == "0.1.0"
