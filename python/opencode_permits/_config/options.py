@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     Field,
+    PlainSerializer,
     ValidationError,
     ValidatorFunctionWrapHandler,
     WrapValidator,
@@ -13,6 +14,7 @@ from pydantic import (
 )
 
 from .._model import MAX_NUMBER, Count, Model
+from .shared import DEFAULT_NAMESPACE, redacted
 
 # These only contain other calls. One that held a named pool would deadlock with its contents.
 SUBAGENT_TOOLS = frozenset({"subagent", "task"})
@@ -67,7 +69,8 @@ AutoLimit = Annotated[
     Count | Literal["auto"], _fix('use a whole number, 0 for no limit, or "auto"')
 ]
 Scope = Annotated[
-    Literal["machine", "project", "session"], _fix('use "machine", "project" or "session"')
+    Literal["machine", "project", "session", "shared"],
+    _fix('use "machine", "project" or "session", or "shared" for all machines'),
 ]
 PriorityName = Annotated[Literal["high", "normal", "low"], _fix('use "high", "normal" or "low"')]
 Size = Annotated[str, Field(pattern=_SIZE.pattern), _fix('use a size such as "900MiB" or "2GB"')]
@@ -79,6 +82,11 @@ Glob = Annotated[
 FilePath = Annotated[str, Field(min_length=1), _fix("use a path in quotes")]
 PoolName = Annotated[
     str, Field(pattern=r"^[^:]{1,100}$"), _fix('use a name of 1 to 100 characters without ":"')
+]
+Namespace = Annotated[
+    str,
+    Field(pattern=r"^[A-Za-z0-9_.-]{1,64}$"),
+    _fix('use 1 to 64 letters, digits, ".", "_" and "-"'),
 ]
 ModelKey = Annotated[
     str,
@@ -130,6 +138,8 @@ class ModelOptions(Model):
     """Never more requests in any 60 seconds."""
     tokens_per_minute: Limit = 0
     """Never more tokens, of prompts and answers together, in any 60 seconds."""
+    scope: Annotated[Literal["machine", "shared"], _fix('use "machine" or "shared"')] = "machine"
+    """Who shares the limits, and what is learnt."""
 
 
 class MachineOptions(Model):
@@ -194,7 +204,23 @@ class SidecarOptions(Model):
     ] = None
     """The opencode-permits command that the plugin starts."""
     on_unavailable: Annotated[Literal["fail", "allow"], _fix('use "fail" or "allow"')] = "fail"
-    """What a call does when there has been no sidecar for 10 seconds."""
+    """What a call does when there has been no sidecar, or no shared server, for 10 seconds."""
+
+
+class SharedOptions(Model):
+    url: Annotated[
+        # opencode fills in {env:…} and {file:…} for the plugin, but `run` reads them as they are.
+        Annotated[
+            str,
+            Field(pattern=r"^((rediss?|valkeys?|unix)://|\{(env|file):)", max_length=4096),
+            PlainSerializer(redacted),
+        ]
+        | None,
+        _fix('use a URL such as "redis://HOST:6379", or "rediss://…" for TLS'),
+    ] = Field(default=None, repr=False)
+    """A Valkey or Redis server. If it is not given, OPENCODE_PERMITS_SHARED_URL is used."""
+    namespace: Namespace = DEFAULT_NAMESPACE
+    """Machines share pools only within one namespace."""
 
 
 class Options(Model):
@@ -210,10 +236,16 @@ class Options(Model):
     lease: LeaseOptions = Field(default_factory=LeaseOptions)
     queue: QueueOptions = Field(default_factory=QueueOptions)
     sidecar: SidecarOptions = Field(default_factory=SidecarOptions)
+    shared: SharedOptions = Field(default_factory=SharedOptions)
     priority: PriorityName = "normal"
     """Who goes first in a full pool. If it is not given, an agent under `run` has its turn's."""
     auto: Switch = False
     """Find the limits that are not given."""
+
+    @property
+    def shares(self) -> bool:
+        entries = *self.pools.values(), *self.models.values(), self.subagent
+        return any(entry and entry.scope == "shared" for entry in entries)
 
     @model_validator(mode="before")
     @classmethod

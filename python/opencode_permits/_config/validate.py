@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 from .._errors import PermitsError
 from .._text import printable
 from .options import Options
+from .shared import redacted
 
 _SHAPES = {"model_type": "an object", "dict_type": "an object", "list_type": "a list"}
 
@@ -36,7 +37,9 @@ def _explain(fault: ErrorDetails) -> str:
         fix = f"use {_SHAPES[fault['type']]}" + (f" with {', '.join(known)}" if known else "")
     else:
         fix = fault["msg"]
-    value = printable(json.dumps(fault["input"], ensure_ascii=False), 60)
+    value = printable(redacted(json.dumps(fault["input"], ensure_ascii=False)), 60)
+    if keys[:1] == ["shared"] and keys[1:] != ["namespace"]:
+        value = "not valid"  # what is no URL may still be a password
     return f"{printable('.'.join(keys)) or 'options'} is {value}: {fix}"
 
 

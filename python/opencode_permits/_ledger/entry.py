@@ -21,6 +21,8 @@ class PoolKey(str):
     """Whether what a holder has started uses the holder's permit, instead of one of its own."""
     gives_way = False
     """Whether room is made in time even if no holder ends, so that no wait here is a deadlock."""
+    shared = False
+    """Whether other machines use the pool too, so that this ledger cannot tell if it has room."""
     spent_by = "those of the last minute"
     """For people: who has the permits that are in use but not held."""
 
@@ -73,6 +75,8 @@ class Entry:
     deadline: float | None = field(default=None, init=False)
     filed_under: float | None = field(default=None, init=False)
     """The deadline by which the ledger has sorted it. Renewals may have moved the real one on."""
+    withheld: bool = field(default=False, kw_only=True)
+    """It stands in line as any waiter does, but is not granted even if it is seated."""
 
     def place(self) -> tuple[Rank, int]:
         """Every pool sorts by this, so no two waiters can each be ahead of the other."""

@@ -63,11 +63,12 @@ class Ledger(Generic[E]):
             # A lease is renewed many times in each TTL, so it is filed anew only when it falls due.
             entry.deadline = now + entry.ttl
 
-    def amend(self, entry: E, claims: Claims, rank: Rank) -> None:
+    def amend(self, entry: E, claims: Claims, rank: Rank, *, withheld: bool = False) -> None:
         """Change what an entry claims, and its rank. A lease stays a lease."""
-        if entry.serial in self.entries and (claims, rank) != (entry.claims, entry.rank):
+        changed = (claims, rank, withheld) != (entry.claims, entry.rank, entry.withheld)
+        if changed and entry.serial in self.entries:
             self._leave(entry)
-            entry.claims, entry.rank = claims, rank
+            entry.claims, entry.rank, entry.withheld = claims, rank, withheld
             self._join(entry)
 
     def set_room(self, key: PoolKey, room: Room) -> bool:
@@ -157,7 +158,7 @@ class Ledger(Generic[E]):
             rank, serial = heappop(self._by_rank)
             entry = self.entries.get(serial)
             # One that has changed since it was filed here is a candidate again, if it can be.
-            if entry is None or entry.rank != rank:
+            if entry is None or entry.rank != rank or entry.withheld:
                 continue
             if all(pool.has_seat(entry) for pool in self.pools_of(entry)):
                 return entry

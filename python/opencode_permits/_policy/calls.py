@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from .._config.options import CONTAINER_TOOLS, Options, PoolOptions
 from .._ledger import Claim, Claims
 from .facts import Call, Subagent
-from .pools import Named, Step, SubagentSlots
+from .pools import Named, Sharing, Step, SubagentSlots, in_scope
 
 
 def step_claims(options: Options, call: Call) -> Claims:
@@ -14,7 +14,9 @@ def step_claims(options: Options, call: Call) -> Claims:
     return (Claim(Step(call.session), options.tool.concurrency),)
 
 
-def pool_claims(options: Options, project: str, call: Call) -> Claims:
+def pool_claims(
+    options: Options, project: str, call: Call, sharing: Sharing | None = None
+) -> Claims:
     if call.tool in CONTAINER_TOOLS or call.deferred:
         return ()
     claims = []
@@ -23,14 +25,17 @@ def pool_claims(options: Options, project: str, call: Call) -> Claims:
         by_tool = not call.shell and any(fnmatchcase(call.tool, glob) for glob in pool.tools)
         if by_tool or _matching_command(pool, call):
             key = Named.scoped(name, pool.scope, project, call.root)
-            claims.append(Claim(key, pool.concurrency))
+            claims.append(in_scope(Claim(key, pool.concurrency), pool.scope, sharing))
     return tuple(claims)
 
 
-def subagent_claims(options: Options, project: str, subagent: Subagent) -> Claims:
+def subagent_claims(
+    options: Options, project: str, subagent: Subagent, sharing: Sharing | None = None
+) -> Claims:
     if (option := options.subagent) is None:
         return ()
-    return (Claim(SubagentSlots(option.scope, project, subagent.root), option.concurrency),)
+    claim = Claim(SubagentSlots(option.scope, project, subagent.root), option.concurrency)
+    return (in_scope(claim, option.scope, sharing),)
 
 
 def kind_of_command(options: Options, call: Call) -> str | None:

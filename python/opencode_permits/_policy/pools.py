@@ -1,13 +1,14 @@
 """The kinds of pool. Their names are public, and stored in overrides: docs/cli.md lists them."""
 
-from typing import Self
+from typing import NamedTuple, Self
 
 from .._config.options import Scope
-from .._ledger import PoolKey
+from .._config.shared import Address
+from .._ledger import Claim, Claims, PoolKey
 
 
 def _sharers(scope: Scope, project: str, root: str) -> str:
-    return {"machine": scope, "project": f"project:{project}", "session": root}[scope]
+    return {"project": f"project:{project}", "session": root, "shared": "slots"}.get(scope, scope)
 
 
 class Named(PoolKey):
@@ -17,7 +18,40 @@ class Named(PoolKey):
 
     @classmethod
     def scoped(cls, name: str, scope: Scope, project: str, root: str) -> Self:
-        return cls(name if scope == "machine" else f"pool:{name}:{_sharers(scope, project, root)}")
+        plain = scope in ("machine", "shared")
+        return cls(name if plain else f"pool:{name}:{_sharers(scope, project, root)}")
+
+
+class Sharing(NamedTuple):
+    """The terms on which one project or process uses shared pools."""
+
+    address: Address
+    prefix: str
+    """Starts the pools' names on this machine, which may use several servers and namespaces."""
+    allow: bool
+    """Work starts all the same while the server cannot be asked."""
+    ttl: float | None
+    """How long this machine keeps the permits if it falls silent. None is the work's own TTL."""
+
+    def of(self, claims: Claims) -> Claims:
+        return tuple(claim._replace(pool=Shared(claim.pool, self)) for claim in claims)
+
+
+class Shared(PoolKey):
+    """A pool of any kind that machines share. The server knows it by the name `plain`."""
+
+    shared = True
+    plain: PoolKey
+    sharing: Sharing
+
+    def __new__(cls, plain: PoolKey, sharing: Sharing) -> Self:
+        key = super().__new__(cls, sharing.prefix + plain)
+        key.plain, key.sharing = plain, sharing
+        return key
+
+
+def in_scope(claim: Claim, scope: Scope, sharing: Sharing | None) -> Claim:
+    return sharing.of((claim,))[0] if sharing and scope == "shared" else claim
 
 
 class Step(PoolKey):

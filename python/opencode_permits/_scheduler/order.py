@@ -23,7 +23,7 @@ from .._ledger import Claims, Ledger, Pool, PoolKey, Rank
 from .._recent import Recent
 from .lending import Lending
 from .party import DUE, Party, Tree, seniority
-from .ranks import priority_of, tier_of
+from .ranks import Tier, priority_of, tier_of
 from .work import Priority, Stage
 
 MOST_PASSES = 9
@@ -61,6 +61,10 @@ class Order:
         """The rank to give a stage with these claims. Others of its party are amended to suit."""
         work = stage.work
         tier, priority = tier_of(work, self._lending), priority_of(work, self._lending)
+        if stage.shared:  # the server orders these
+            self._leave(stage)
+            tier = Tier.CLEARED if stage.cleared else tier
+            return Rank(tier, priority, work.ticket, False, work.ticket)
         if held or not claims or work.about.root is None:
             self._leave(stage)
             return Rank(tier, DUE if stage.due else priority, work.ticket, False, work.ticket)
@@ -182,7 +186,7 @@ class Order:
     def _amend(self, waiter: Stage) -> None:
         party = self._party_of.get(waiter)
         rank = party.rank(waiter) if party else self.rank(waiter, waiter.claims, held=False)
-        self._ledger.amend(waiter, waiter.claims, rank)
+        self._ledger.amend(waiter, waiter.claims, rank, withheld=waiter.withheld)
 
 
 def _leaders(pool: Pool[Stage], tier: int, priority: int, reverse: bool = False) -> Iterator[Stage]:

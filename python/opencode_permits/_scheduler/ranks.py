@@ -7,6 +7,8 @@ from .work import Priority, Work
 
 
 class Tier(IntEnum):
+    CLEARED = -1
+    """It has its shared permits already, and other machines wait while it does."""
     NESTED = 0
     """Started under a lease that others may be queued for.
 

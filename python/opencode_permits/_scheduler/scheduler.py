@@ -17,7 +17,7 @@ import structlog
 from .._errors import Code
 from .._ledger import Claims, Ledger, Pool, PoolKey, Rank, Room
 from .._outcome import LAPSED, RELEASED, Outcome
-from . import events, wording
+from . import events, sharing, wording
 from .clock import Alarm, Clock
 from .cycles import Cycles
 from .lending import Lending
@@ -64,6 +64,7 @@ class Scheduler:
         self._cycles = Cycles(self._ledger, self._lending)
         self._rooms: dict[object, Mapping[PoolKey, Room]] = {}
         self._listeners: list[events.Listener] = []
+        self._tell_server: Callable[[Stage], None] = sharing.no_server
         self._changing = False
         self._next_dispatch: Alarm | None = None
         self._next_cycle_check: Alarm | None = None
@@ -97,7 +98,16 @@ class Scheduler:
         """While it is paused, the last sidecar's holders may not have come back yet."""
         return bool(self._ledger.entries) or self._ledger.paused_until is not None
 
+    @property
+    def paused(self) -> bool:
+        return self._ledger.paused_until is not None
+
+    def ancestors(self, work: Work) -> list[Work]:
+        return self._lending.ancestors(work)
+
     def blocked_by(self, waiter: Stage) -> list[Pool[Stage]]:
+        if waiter.withheld:
+            return sharing.blocked_by(self._ledger.pools_of(waiter))
         return self._ledger.blocked_by(waiter)
 
     def key(self, stage: Stage) -> str:
@@ -105,6 +115,10 @@ class Scheduler:
 
     def listen(self, listener: events.Listener) -> None:
         self._listeners.append(listener)
+
+    def share_through(self, tell_server: Callable[[Stage], None]) -> None:
+        """It hears of each stage whose shared claims may have changed, and must `clear` them."""
+        self._tell_server = tell_server
 
     # Admitting work
 
@@ -133,9 +147,13 @@ class Scheduler:
         wanted, now = wants(), self.clock.now()
         claims = self._lending.resolve(work, wanted)
         stage = Stage(claims, _UNRANKED, work.ttl, work, wants, wanted, queued=now)
+        stage.claims = sharing.divide(stage, claims, held=held)
+        stage.withheld = bool(stage.shared) and not stage.cleared
         stage.rank = self._order.rank(stage, claims, held=held)
         self._ledger.add(stage, now=now, held=held)
         work.stages.append(stage)
+        if stage.shared:
+            self._tell_server(stage)
         self._tell(events.Counted(stage) if held else events.Queued(stage))
         if held:
             self._amend_descendants(work)
@@ -158,6 +176,14 @@ class Scheduler:
     # Changing it
 
     @_change
+    def clear(self, stages: Iterable[Stage]) -> None:
+        """The server has granted these stages their shared claims, as those now are."""
+        for stage in stages:
+            if stage.waiting:
+                stage.cleared = True
+                self._amend(stage)
+
+    @_change
     def drop(self, stage: Stage, outcome: Outcome = RELEASED) -> None:
         """Give back one stage. The work goes on."""
         if stage.outcome:
@@ -166,6 +192,8 @@ class Scheduler:
         self._ledger.release(stage)
         self._order.dropped(stage)
         stage.work.stages.remove(stage)
+        if stage.shared:
+            self._tell_server(stage)
         self._wake(stage.waits)
         self._tell(events.Dropped(stage))
         self._amend_descendants(stage.work)
@@ -252,9 +280,12 @@ class Scheduler:
         self._next_dispatch = None
 
     def _amend(self, stage: Stage) -> None:
-        claims = self._lending.resolve(stage.work, stage.wanted)
+        was_shared, claims = bool(stage.shared), self._lending.resolve(stage.work, stage.wanted)
+        claims = sharing.divide(stage, claims, held=stage.held)
         rank = self._order.rank(stage, claims, held=False) if stage.waiting else stage.rank
-        self._ledger.amend(stage, claims, rank)
+        self._ledger.amend(stage, claims, rank, withheld=bool(stage.shared) and not stage.cleared)
+        if was_shared or stage.shared:
+            self._tell_server(stage)
 
     def _amend_descendants(self, work: Work) -> None:
         """What they can borrow, and their rank, depend on what `work` holds."""

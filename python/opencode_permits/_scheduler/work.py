@@ -91,6 +91,10 @@ class Stage(Entry):
     queued: float
     due: bool = False
     """Higher priorities have passed it often enough."""
+    shared: Claims = ()
+    """Those of its claims that a server decides on. sharing.py says how."""
+    cleared: bool = False
+    """The server has granted them."""
     waits: list["Wait"] = field(default_factory=list)
     outcome: Outcome | None = None
 
