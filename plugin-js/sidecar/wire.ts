@@ -121,6 +121,10 @@ export interface Attach {
    * @maxItems 256
    */
   ancestors: string[];
+  /**
+   * OPENCODE_PERMITS_SHARED_URL, if this opencode has it. 0.1.0 would refuse it.
+   */
+  sharedUrl?: string | null;
 }
 export interface Begin {
   id: string;

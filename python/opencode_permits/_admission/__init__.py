@@ -2,6 +2,6 @@
 
 Stages are always taken in this order, which is why the work of opencodes cannot deadlock:
 
-    a call:     its step, its subagent's slot, its named pools
-    a request:  its subagent's slot, the warm-up of its prefix, its model's pools
+    a call:     its step, its subagent's slot, its shared pools, its local pools
+    a request:  its subagent's slot, the warm-up of its prefix, its shared pools, its local pools
 """

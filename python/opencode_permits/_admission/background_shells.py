@@ -40,6 +40,8 @@ class BackgroundShells:
 
         @cache  # most waiters are stuck at the same few pools
         def own_shells_behind(pools: tuple[Pool[Stage], ...], root: str | None) -> set[Work]:
+            if any(pool.key.shared and pool.used < pool.limit for pool in pools):
+                return set()  # another machine has a part of it, and will give that back
             blockers = self._blockers(pools, set())
             return (
                 blockers if all(w in shells and w.about.root == root for w in blockers) else set()

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from .._config.options import Options
 from .._ledger import Claims
@@ -12,17 +12,22 @@ from .._limits.per_minute import MINUTE
 from .._outcome import Meaning, Outcome, Resend
 from .._policy import requests
 from .._policy.facts import Reply, Request
+from .._policy.pools import Sharing
 from .._policy.refusals import meaning_of
 from .._policy.resends import History, Verdict, verdict_for
 from .._policy.tokens import Estimator, thread_of, usage_in
 from .._recent import Recent
-from .._scheduler import Alarm, Scheduler, Work
+from .._scheduler import Alarm, Scheduler, Stage, Work
 from .discovery import Discovery
 from .memory import Memory
 from .places import Places
 from .providers import Providers
 from .quotas import Quotas
+from .shared import SharedPools, take_shared
 from .warm_up import WarmUps
+
+if TYPE_CHECKING:
+    from .shared.reports import Report
 
 # A request that has been sent is taken to have reached the provider within this time.
 _IN_TRANSIT = 1.0
@@ -34,6 +39,7 @@ class Sender(Protocol):
     """The project that a request comes from. Its options may change while the request waits."""
 
     options: Options
+    sharing: Sharing | None
 
     def warn(self, message: str) -> None: ...
 
@@ -52,6 +58,9 @@ class _Flight:
     history: History
     quota_claims: Claims = ()
     attempt: Attempt | None = None
+    """For this machine's gates, once it has been sent."""
+    report: "Report | None" = None
+    """The same, for a shared server's."""
     received: float | None = None
     """The latest time by which the provider has had it."""
     minute_ends: Alarm | None = None
@@ -61,15 +70,28 @@ class _Flight:
         return requests.rules_for(self.sender.options, self.request)
 
     @property
+    def local_rules(self) -> list[requests.Rule]:
+        return [rule for rule in self.rules if rule.options.scope != "shared"]
+
+    @property
+    def shared_rules(self) -> list[requests.Rule]:
+        return [rule for rule in self.rules if rule.options.scope == "shared"]
+
+    @property
     def adapts(self) -> bool:
-        return any(rule.adapts for rule in self.rules)
+        return any(rule.adapts for rule in self.local_rules)
+
+    @property
+    def was_sent(self) -> bool:
+        return bool(self.attempt or self.report)
 
 
 class ModelRequests:
-    def __init__(self, scheduler: Scheduler, memory: Memory) -> None:
+    def __init__(self, scheduler: Scheduler, memory: Memory, shared: SharedPools) -> None:
         self._scheduler = scheduler
         self._clock = scheduler.clock
         self._memory = memory
+        self._shared = shared
         self._flights: dict[Work, _Flight] = {}
         self._failures: Recent[Hashable, _Failed] = Recent()
         self._estimator = Estimator()
@@ -91,12 +113,19 @@ class ModelRequests:
         if self._memory.trouble and flight.rules:
             sender.warn(self._memory.trouble)
 
-        stage = self._scheduler.ask(work, lambda: self._claims(work, flight), held=work.restated)
+        shared, wants = await take_shared(
+            self._scheduler,
+            work,
+            shared=lambda: self._shared_claims(work, flight),
+            local=lambda: self._claims(work, flight),
+        )
+        stage = self._scheduler.ask(work, wants, held=work.restated)
         if stage.waiting:
             self._providers.review()
         await self._scheduler.wait(work, stage)
-        if stage.claims:
+        if stage.claims or shared:
             self._places.sent(request)
+        flight.report = self._report(flight, shared or stage)
         if keys := self._gate_keys(flight):
             flight.attempt = self._providers.send(keys, adaptive=flight.adapts)
         self.update(work, request)
@@ -105,13 +134,16 @@ class ModelRequests:
         """The request has been sent, or its answer has begun."""
         if request.responding and request.prefix:
             self._warm_ups.responding(work, request.prefix)
-        if (flight := self._flights.get(work)) is None or flight.attempt is None:
+        if (flight := self._flights.get(work)) is None or not flight.was_sent:
             return
         if request.sent or request.responding:
             self._note_receipt(work, flight, within=0 if request.responding else _IN_TRANSIT)
-        if request.responding and flight.attempt.answered_at is None:
+        if request.responding and flight.attempt and flight.attempt.answered_at is None:
             self._learn_quotas(flight, request.headers)
             self._providers.answering(flight.attempt)
+        if request.responding and flight.report and not flight.report.answered:
+            flight.report.learn_quotas(request.headers)
+            flight.report.answering()
 
     async def finish(self, work: Work, reply: Reply) -> Verdict:
         """End a request with what its provider replied, and say whether to send it again."""
@@ -122,15 +154,16 @@ class ModelRequests:
             self._estimator.learn(flight.request, usage)
             if refusal and refusal.meaning is Meaning.QUOTA:
                 self._learn_quotas(flight, reply.headers)
+                if flight.report:
+                    flight.report.learn_quotas(reply.headers)
         self._scheduler.end([work], Outcome(usage=usage, refusal=refusal))
-        if flight is None or flight.attempt is None:
+        if flight is None or not flight.was_sent:
             return Verdict(Resend.NO)
         thread = thread_of(flight.request)
         if refusal is None or (refusal.meaning is Meaning.FINAL and not flight.history.alone):
             self._failures.pop(thread, None)
             return Verdict(Resend.NO)
-        resend = await self._providers.verdict(flight.attempt)
-        others_succeed = self._providers.others_succeed(flight.attempt)
+        resend, others_succeed = await self._verdict(flight)
         verdict, history = verdict_for(
             flight.request, flight.history, refusal, resend, others_succeed=others_succeed
         )
@@ -142,7 +175,7 @@ class ModelRequests:
         if (flight := self._flights.pop(work, None)) is None:
             return
         self._clock.cancel(flight.minute_ends)
-        if flight.attempt:
+        if flight.was_sent:
             now, refusal = self._clock.now(), outcome.refusal
             overflow = refusal is not None and refusal.meaning is Meaning.OVERFLOW
             budgeted = any(rule.options.tokens for rule in flight.rules)
@@ -150,8 +183,11 @@ class ModelRequests:
                 # A budget of tokens is the cure, and the number of requests is not to blame.
                 refusal = refusal._replace(meaning=Meaning.FINAL)
             received = min(flight.received or now, now)
-            self._quotas.settle(flight.quota_claims, outcome, received, self._flights)
-            self._providers.end(flight.attempt, refusal)
+            if flight.attempt:
+                self._quotas.settle(flight.quota_claims, outcome, received, self._flights)
+                self._providers.end(flight.attempt, refusal)
+            if flight.report:
+                flight.report.ended(outcome, refusal, counts_for=received + MINUTE - now)
         self._discovery.ended(work)
 
     def notes(self) -> dict[str, str]:
@@ -175,24 +211,63 @@ class ModelRequests:
             )
 
     def _claims(self, work: Work, flight: _Flight) -> Claims:
-        request, rules, gates = flight.request, flight.rules, self._gate_keys(flight)
-        reserve = requests.output_reserve(rules, request)
-        tokens = self._estimator.prompt(request) + reserve
+        rules, gates = flight.local_rules, self._gate_keys(flight)
+        tokens = self._tokens(flight)
         quotas = requests.quota_claims(rules, tokens)
         if flight.adapts:
-            uncached = max(self._estimator.uncached(request) + reserve, 1)
-            quotas += self._quotas.stated_claims(gates[0], quotas, uncached)
-        # An answer may stream for longer than the minute in which its request counts.
-        counts = flight.received is None or self._clock.now() < flight.received + MINUTE
-        flight.quota_claims = quotas if counts else ()
+            quotas += self._quotas.stated_claims(gates[0], quotas, self._uncached(flight))
+        flight.quota_claims = quotas if self._is_in_its_minute(flight) else ()
         server, alone = self._discovery.server_of(work), flight.history.alone
         at_once = requests.concurrency_claims(rules, gates, server, tokens=tokens, alone=alone)
         return at_once + flight.quota_claims
 
+    def _shared_claims(self, work: Work, flight: _Flight) -> Claims:
+        if not ((sharing := flight.sender.sharing) and (rules := flight.shared_rules)):
+            return ()
+        # Whoever shares a model says that it is one plan, so accounts are not told apart.
+        gates, tokens = requests.gate_keys(rules, flight.request, ""), self._tokens(flight)
+        server, alone = self._discovery.server_of(work), flight.history.alone
+        claims = requests.concurrency_claims(rules, gates, server, tokens=tokens, alone=alone)
+        if server:
+            claims = requests.naming_what_is_loaded(claims, self._scheduler.rooms)
+        if self._is_in_its_minute(flight):
+            claims += (quotas := requests.quota_claims(rules, tokens))
+            if any(rule.adapts for rule in rules):
+                claims += requests.stated_quota_claims(gates[0], quotas, self._uncached(flight))
+        return sharing.of(claims)
+
+    def _tokens(self, flight: _Flight) -> int:
+        reserve = requests.output_reserve(flight.rules, flight.request)
+        return self._estimator.prompt(flight.request) + reserve
+
+    def _uncached(self, flight: _Flight) -> int:
+        reserve = requests.output_reserve(flight.rules, flight.request)
+        return max(self._estimator.uncached(flight.request) + reserve, 1)
+
+    def _is_in_its_minute(self, flight: _Flight) -> bool:
+        """An answer may stream for longer than the minute in which its request counts."""
+        return flight.received is None or self._clock.now() < flight.received + MINUTE
+
+    def _report(self, flight: _Flight, stage: Stage) -> "Report | None":
+        if not ((link := self._shared.link_of(stage)) and (rules := flight.shared_rules)):
+            return None
+        from .shared.reports import Report
+
+        gates = requests.gate_keys(rules, flight.request, "")
+        return Report(link, stage, gates, adaptive=any(rule.adapts for rule in rules))
+
+    async def _verdict(self, flight: _Flight) -> tuple[Resend, bool]:
+        """If a request has gates both here and on a server, the more hopeful verdict holds."""
+        verdicts = [await flight.report.verdict()] if flight.report else []
+        if attempt := flight.attempt:
+            resend = await self._providers.verdict(attempt)
+            verdicts.append((resend, self._providers.others_succeed(attempt)))
+        return min(verdicts, key=lambda each: (Resend.NOW, Resend.LATER, Resend.NO).index(each[0]))
+
     def _gate_keys(self, flight: _Flight) -> list[str]:
         request = flight.request
         suffix = self._providers.suffix(request.provider, request.account) if flight.adapts else ""
-        return requests.gate_keys(flight.rules, request, suffix)
+        return requests.gate_keys(flight.local_rules, request, suffix)
 
     def _note_receipt(self, work: Work, flight: _Flight, within: float) -> None:
         received = self._clock.now() + within

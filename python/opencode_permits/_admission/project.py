@@ -9,22 +9,28 @@ from .._ledger import Claims
 from .._outcome import LAPSED, Outcome, Resend
 from .._policy import calls
 from .._policy.facts import Call, Fact, Reply, Request, Subagent
+from .._policy.pools import Sharing
 from .._policy.resends import Verdict
 from .._scheduler import About, Priority, Work
 from .background_shells import BackgroundShells
 from .client import Client
 from .machine import MachinePools, Name
 from .model_requests import ModelRequests
+from .shared import SharedPools, take_shared
 from .subagents import Subagents
 
 
 class Project:
     silent = False  # a frozen shim is hung up on instead, since it restates when it wakes
 
-    def __init__(self, client: Client, models: ModelRequests, machine: MachinePools) -> None:
+    def __init__(
+        self, client: Client, models: ModelRequests, machine: MachinePools, shared: SharedPools
+    ) -> None:
         self.folder = ""
         self.options = Options()
+        self.sharing: Sharing | None = None
         self._client = client
+        self._shared = shared
         self._scheduler = client.scheduler
         self._models = models
         self._machine = machine
@@ -36,7 +42,12 @@ class Project:
         self._warned: set[str] = set()
 
     def configure(
-        self, folder: str, options: object, last_valid: object, ancestors: Sequence[str]
+        self,
+        folder: str,
+        options: object,
+        last_valid: object,
+        ancestors: Sequence[str],
+        shared_url: str | None,
     ) -> bool:
         """Options apply to what is running or queued too. False if `last_valid` had to be kept."""
         self._warned.clear()
@@ -49,6 +60,7 @@ class Project:
             self.options, accepted = validate(last_valid), False
             self.warn(f"keeping the last valid options, because {error}")
         self.folder, self._ancestors = folder, ancestors
+        self.sharing = self._shared.terms(self.options, shared_url)
         for work, fact in self._facts.items():
             work.about, work.ttl, work.timeout = self._about(fact), self._ttl, self._timeout
             work.priority = self._priority
@@ -126,7 +138,13 @@ class Project:
             fact = self._facts.get(work)
             return fact if isinstance(fact, Call) else call
 
-        def pool_claims() -> Claims:
+        def shared_claims() -> Claims:
+            if self.sharing is None:
+                return ()
+            claims = calls.pool_claims(self.options, self.folder, latest(), shared=True)
+            return self.sharing.of(claims)
+
+        def local_claims() -> Claims:
             named = calls.pool_claims(self.options, self.folder, latest())
             return named + self._machine.claims(work)
 
@@ -140,14 +158,19 @@ class Project:
         while True:
             if not call.shell:
                 await self._subagents.take_slot(call.session, work)
+            shared, wants = await take_shared(
+                self._scheduler, work, shared=shared_claims, local=local_claims
+            )
             self._track(work)
-            pools = await self._scheduler.take(work, pool_claims)
+            pools = await self._scheduler.take(work, wants)
             if call.shell or self._subagents.has_slot(call.session):
                 self._machine.started(work)
                 return
             # While this call waited, its subagent's slot was taken back to end a deadlock. To wait
             # for a new slot with the pools in hand would be the wrong order, so start again.
             self._scheduler.drop(pools)
+            if shared:
+                self._scheduler.drop(shared)
 
     def _track(self, work: Work) -> None:
         if isinstance(call := self._facts.get(work), Call):
@@ -165,7 +188,7 @@ class Project:
         self._subagents.add(
             work,
             subagent.lineage,
-            lambda: calls.subagent_claims(self.options, self.folder, subagent),
+            lambda: calls.subagent_claims(self.options, self.folder, subagent, self.sharing),
         )
 
     @property

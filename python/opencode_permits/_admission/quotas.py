@@ -10,11 +10,12 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from .._ledger import Claim, Claims, PoolKey, Room
+from .._ledger import Claims, PoolKey, Room
 from .._limits.adaptive import LASTS
 from .._limits.per_minute import MINUTE, Window
 from .._outcome import Outcome
 from .._policy.pools import RequestsPerMinute, TokensPerMinute, is_within
+from .._policy.requests import stated_quota_claims, used_by
 from .._policy.waits import stated_quotas
 from .._scheduler import Alarm, Scheduler, Work
 from .._text import ago
@@ -46,9 +47,7 @@ class Quotas:
 
     def stated_claims(self, key: str, given: Claims, tokens: int) -> Claims:
         """On the quotas that headers have stated, but for a kind that the user has `given`."""
-        kinds = {type(claim.pool) for claim in given}
-        claims = Claim(RequestsPerMinute(key), None), Claim(TokensPerMinute(key), None, tokens)
-        return tuple(c for c in claims if c.pool in self._stated and type(c.pool) not in kinds)
+        return tuple(c for c in stated_quota_claims(key, given, tokens) if c.pool in self._stated)
 
     def learn(self, key: str, headers: Mapping[str, str], works: Iterable[Work]) -> bool:
         """`works` may claim these quotas, once they are known. True if anything was kept."""
@@ -76,20 +75,15 @@ class Quotas:
     def settle(
         self, claims: Claims, outcome: Outcome, received: float, works: Iterable[Work]
     ) -> None:
-        usage = outcome.usage
-        for pool, limit, weight, _ in claims:
-            if isinstance(pool, TokensPerMinute) and usage and usage.prompt:
-                # Providers that state a quota leave out cache reads, or correct us if they do not.
-                weight = usage.prompt + usage.output - (usage.cached if limit is None else 0)
-                stated = self._stated.get(pool) if limit is None else None
-                if stated and usage.prompt - usage.cached > stated.limit:
-                    # It served more in one request than the header allows, so we misread that.
-                    self._disproved.add(pool)
-                    self.forget(pool, works)
-                    continue
-            elif isinstance(pool, TokensPerMinute) and outcome.refusal and outcome.refusal.status:
-                weight = 0
-            self._spend(pool, weight, until=received + MINUTE)
+        for claim in claims:
+            weight, least = used_by(claim, outcome)
+            stated = self._stated.get(claim.pool) if claim.limit is None else None
+            if stated and least > stated.limit:
+                # It served more in one request than the header allows, so we misread that.
+                self._disproved.add(claim.pool)
+                self.forget(claim.pool, works)
+            else:
+                self._spend(claim.pool, weight, until=received + MINUTE)
 
     def notes(self) -> dict[str, str]:
         now = self._clock.now()

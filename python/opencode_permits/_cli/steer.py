@@ -4,11 +4,15 @@ import shlex
 import sys
 import time
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import click
 
 from .._errors import PermitsError
 from .output import json_option, print_json, say
+
+if TYPE_CHECKING:
+    from .._config.options import Options
 
 
 @click.command()
@@ -21,7 +25,9 @@ def status(as_json: bool) -> None:
       opencode-permits status --json | jq '.waiting | length'
     """
     from .._client import leases
+    from .shared import reach_if_possible
 
+    reach_if_possible()
     if as_json:
         print_json(leases())
         return
@@ -43,14 +49,17 @@ def top(once: bool, as_json: bool) -> None:
 
     from .._client.connection import ask_if_running, leases
     from .._sources.trees import Trees
+    from .shared import reach_if_possible
     from .views import top_frame
 
     if as_json:
+        reach_if_possible()
         print_json({**leases(), "stats": ask_if_running("lease.stats")})
         return
     console, trees = Console(), Trees()
 
     def frame() -> RenderableType:
+        reach_if_possible()
         listing, stats = leases(), ask_if_running("lease.stats")
         return top_frame(listing, stats, trees.measure() if listing["leases"] else [], console.size)
 
@@ -89,6 +98,7 @@ def limit(pool: str, limit: int | None, reset: bool) -> None:
 
     if reset == (limit is not None):
         raise click.UsageError("give either N or --reset")
+    pool = _in_full(pool)
     rows = call("lease.list")["pools"]
     call("pool.limit", {"name": pool, "limit": limit})
     if limit is not None:
@@ -102,6 +112,24 @@ def limit(pool: str, limit: int | None, reset: bool) -> None:
             say(f"Forgot, of {row['name']}: {row['note']}.")
 
 
+def _in_full(pool: str) -> str:
+    """A pool that the config here shares may be given without its prefix."""
+    from .shared import is_shared, reach
+
+    reached = reach()
+    return reached["prefix"] + pool if reached and is_shared(pool, _options_here()) else pool
+
+
+def _options_here() -> "Options":
+    from .._config.document import in_force
+    from .._config.options import Options
+    from .install import documents_here
+
+    with suppress(PermitsError):  # A broken config must not keep a person from steering.
+        return in_force(documents_here())
+    return Options()
+
+
 def _amount(pool: str, limit: int) -> str:
     from .._policy.pools import CORES, MACHINE_POOLS
 
@@ -111,15 +139,13 @@ def _amount(pool: str, limit: int) -> str:
 
 
 def _warn_if_unused(pool: str, limit: int, in_use: list[str]) -> None:
-    from .._config.document import in_force
-    from .._config.options import Options
-    from .install import documents_here
+    from .._policy.pools import is_shared_name
     from .pool_names import exists, meant
+    from .shared import is_shared
 
-    options = Options()
-    with suppress(PermitsError):  # A broken config must not keep a person from steering.
-        options = in_force(documents_here())
-    if exists(pool, in_use, options):
+    options = _options_here()
+    shared = is_shared_name(pool) and is_shared(pool.partition(":")[2], options)
+    if shared or exists(pool, in_use, options):
         return
     undo = _again(pool, "--reset")
     lines = [f"Nothing uses that pool, so this has no effect. To undo it: {undo}"]
@@ -147,6 +173,8 @@ def revoke(key: str) -> None:
       opencode-permits revoke 3fa12
     """
     from .._client.connection import call
+    from .shared import reach_if_possible
 
+    reach_if_possible()
     call("lease.revoke", {"key": key})
     say(f"Revoked {key}.")

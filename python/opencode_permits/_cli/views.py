@@ -42,16 +42,19 @@ def _pool_lines(pool: Json, listing: Listing) -> Iterator[str]:
     for entry in listing["leases"] + listing["waiting"]:
         for claim in entry["pools"]:
             if claim["name"] == pool["name"]:
-                askers.setdefault(claim["limit"], {})[entry["project"] or entry["label"]] = None
+                who = entry["project"] or entry.get("machine") or entry["label"]
+                askers.setdefault(claim["limit"], {})[who] = None
     if len(askers) > 1:
         yield "    a grant keeps the smallest limit named by it and the present holders:"
-        for named, who in sorted(askers.items()):
-            yield f"      {named or 'no limit'} from {some(list(who))}"
+        for named, names in sorted(askers.items()):
+            yield f"      {named or 'no limit'} from {some(list(names))}"
 
 
 def _row_lines(row: Row) -> Iterator[str]:
     entry, indent = row.entry, " " * (len(row.entry["key"]) + 4)
     facts = [f"for {duration(entry['ageMs'])}"]
+    if "machine" in entry:
+        facts += [f"on {entry['machine']}"]
     if row.pid:
         facts += [f"pid {row.pid}"]
     if row.memory:
@@ -152,6 +155,8 @@ def _waiting(row: Row) -> list[str]:
 
 def _names(row: Row) -> list[str]:
     session = row.entry.get("title") or PurePath(row.entry["project"] or "-").name
+    if machine := row.entry.get("machine"):
+        session = machine if session == "-" else f"{machine}: {session}"
     return [row.entry["key"], printable(row.what, 200), session]
 
 

@@ -1,15 +1,20 @@
 """The limit to name when the caller gives none: from the environment, the config or memory."""
 
 import os
+import re
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from .._config.paths import CONTENT_VARIABLE, config_files
+from .._config.shared import URL_VARIABLE
 from .._errors import PermitsError
 from .._sources import cgroups
 
 TURNS_VARIABLE = "OPENCODE_MAX_CONCURRENT_TURNS"
+
+_SHARED_SCOPE = re.compile(rb'"scope"[^,{}]*"shared"')
 
 
 def limit_in_environment(pool: str | None) -> tuple[int, str] | None:
@@ -24,13 +29,29 @@ def limit_in_environment(pool: str | None) -> tuple[int, str] | None:
 
 def limit_query(pool: str | None) -> dict[str, object]:
     """The params of `_process.limit`, with which the sidecar works out the limit."""
-    return {
-        "pool": pool,
+    return {"pool": pool, "memory": usable_memory(), **config_query()}
+
+
+def config_query() -> dict[str, object]:
+    """Where the sidecar finds the options that apply to this process."""
+    query: dict[str, object] = {
         "files": [str(file) for file in config_files()],
         "content": os.environ.get(CONTENT_VARIABLE),
         "folder": str(Path.cwd()),
-        "memory": usable_memory(),
     }
+    if (url := os.environ.get(URL_VARIABLE)) and may_share():  # release 0.1.0 would refuse it
+        query["sharedUrl"] = url
+    return query
+
+
+def may_share() -> bool:
+    """A glance at the configs, so that those who share nothing need not have them parsed."""
+    texts = [os.environ.get(CONTENT_VARIABLE, "").encode(errors="replace")]
+    with suppress(PermitsError):  # A folder that has been deleted has no config.
+        for file in config_files():
+            with suppress(OSError):
+                texts.append(file.read_bytes())
+    return any(map(_SHARED_SCOPE.search, texts))
 
 
 def usable_memory(root: Path = cgroups.ROOT) -> int:

@@ -176,10 +176,7 @@ class Link:
             if topic != "place":
                 self._refused(work, message["error"]["code"], message["error"]["message"])
         elif topic == "limit":
-            given = result["limit"] is not None
-            work.set_limit(
-                result["limit"] if given else 1, result["why"] if given else "the default"
-            )
+            work.configure(result)
             self._ask(work)
         elif topic == "acquire" and not work.held:
             # If this process was frozen, the grant may have lapsed or been revoked while it lay

@@ -10,7 +10,7 @@ from typing import Literal, Self, get_args
 
 from .._errors import PermitsError
 from .._home import LEASE_VARIABLE
-from .limits import limit_in_environment, limit_query
+from .limits import limit_in_environment, limit_query, may_share
 from .link import shared_link
 from .work import Work
 
@@ -145,6 +145,8 @@ class Permit:
         work.params.update(self._params, ancestors=self._ancestors)
         if self._limit is not None:
             work.set_limit(self._limit, "as given")
+            if self._name and may_share():
+                work.limit_query = limit_query(self._name) | {"scopeOnly": True}
         elif found := limit_in_environment(self._name):
             work.set_limit(*found)
         else:

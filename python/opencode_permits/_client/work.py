@@ -5,6 +5,7 @@ import uuid
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from .._errors import PermitsError
 
@@ -16,12 +17,13 @@ class Work:
     ticket: float
     ttl: float
     deadline: float | None
-    params: dict[str, object] = field(default_factory=dict)
+    # Left out of `repr`, as the query is, since both may hold a shared server's password.
+    params: dict[str, object] = field(default_factory=dict, repr=False)
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     granted: Future[None] = field(default_factory=Future)
     held: bool = False
-    # What to ask the sidecar first, for as long as `params` has no limit.
-    limit_query: dict[str, object] | None = None
+    # What to ask the sidecar first, while the limit or the scope is not known.
+    limit_query: dict[str, object] | None = field(default=None, repr=False)
     # Where the limit comes from.
     why: str = "as given"
     # Where it stands in line, in the sidecar's words.
@@ -32,6 +34,17 @@ class Work:
 
     def set_limit(self, limit: int, why: str) -> None:
         self.params["limit"], self.why, self.limit_query = limit, why, None
+
+    def configure(self, answer: dict[str, Any]) -> None:
+        """With the sidecar's answer to `limit_query`. A limit that the caller gave stays."""
+        if "shared" in answer:
+            self.params["shared"] = answer["shared"]
+        if "limit" in self.params:
+            self.limit_query = None
+        elif answer["limit"] is None:
+            self.set_limit(1, "the default")
+        else:
+            self.set_limit(answer["limit"], answer["why"])
 
     def acquire_params(self) -> dict[str, object]:
         # To the sidecar a timeout of 0 means none, so a deadline that has passed is sent as 1 ms.

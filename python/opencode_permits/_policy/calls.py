@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from .._config.options import CONTAINER_TOOLS, Options, PoolOptions
 from .._ledger import Claim, Claims
 from .facts import Call, Subagent
-from .pools import Named, Sharing, Step, SubagentSlots, in_scope
+from .pools import Named, Sharing, Step, SubagentSlots
 
 
 def step_claims(options: Options, call: Call) -> Claims:
@@ -14,18 +14,19 @@ def step_claims(options: Options, call: Call) -> Claims:
     return (Claim(Step(call.session), options.tool.concurrency),)
 
 
-def pool_claims(
-    options: Options, project: str, call: Call, sharing: Sharing | None = None
-) -> Claims:
+def pool_claims(options: Options, project: str, call: Call, *, shared: bool = False) -> Claims:
+    """On this machine's pools, or else on the shared ones under their plain names."""
     if call.tool in CONTAINER_TOOLS or call.deferred:
         return ()
     claims = []
     for name, pool in options.pools.items():
+        if (pool.scope == "shared") != shared:
+            continue
         # A dev server that kept a pool of "tools": ["shell"] would stop every later command.
         by_tool = not call.shell and any(fnmatchcase(call.tool, glob) for glob in pool.tools)
         if by_tool or _matching_command(pool, call):
             key = Named.scoped(name, pool.scope, project, call.root)
-            claims.append(in_scope(Claim(key, pool.concurrency), pool.scope, sharing))
+            claims.append(Claim(key, pool.concurrency))
     return tuple(claims)
 
 
@@ -34,8 +35,8 @@ def subagent_claims(
 ) -> Claims:
     if (option := options.subagent) is None:
         return ()
-    claim = Claim(SubagentSlots(option.scope, project, subagent.root), option.concurrency)
-    return (in_scope(claim, option.scope, sharing),)
+    claims = (Claim(SubagentSlots(option.scope, project, subagent.root), option.concurrency),)
+    return sharing.of(claims) if sharing and option.scope == "shared" else claims
 
 
 def kind_of_command(options: Options, call: Call) -> str | None:

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 from .._config.options import Scope
 from .._config.shared import Address
-from .._ledger import Claim, Claims, PoolKey
+from .._ledger import Claims, PoolKey
 
 
 def _sharers(scope: Scope, project: str, root: str) -> str:
@@ -50,8 +50,18 @@ class Shared(PoolKey):
         return key
 
 
-def in_scope(claim: Claim, scope: Scope, sharing: Sharing | None) -> Claim:
-    return sharing.of((claim,))[0] if sharing and scope == "shared" else claim
+def is_shared_name(name: str) -> bool:
+    prefix, colon, _ = name.partition(":")
+    return bool(colon) and f"{prefix}:".startswith(("shared:", "shared/", "shared~"))
+
+
+def plain(pool: PoolKey) -> PoolKey:
+    return pool.plain if isinstance(pool, Shared) else pool
+
+
+def sharing_of(claims: Claims) -> Sharing:
+    """One work's shared claims all have the same terms. It must have some."""
+    return next(claim.pool.sharing for claim in claims if isinstance(claim.pool, Shared))
 
 
 class Step(PoolKey):

@@ -1,9 +1,11 @@
 """The pools of a model request."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from .._config.options import ANY_PROVIDER, ModelOptions, Options
-from .._ledger import Claim, Claims, PoolKey
+from .._ledger import Claim, Claims, PoolKey, Room
+from .._outcome import Outcome
 from .facts import Request
 from .pools import Requests, RequestsPerMinute, Tokens, TokensPerMinute
 
@@ -105,6 +107,35 @@ def quota_claims(rules: list[Rule], tokens: int) -> Claims:
         if options.tokens_per_minute:
             claims.append(Claim(TokensPerMinute(key), options.tokens_per_minute, max(tokens, 1)))
     return tuple(claims)
+
+
+def stated_quota_claims(key: str, given: Claims, tokens: int) -> Claims:
+    """On the quotas that headers may state, but for a kind that the user has `given`."""
+    kinds = {type(claim.pool) for claim in given}
+    claims = Claim(RequestsPerMinute(key), None), Claim(TokensPerMinute(key), None, tokens)
+    return tuple(claim for claim in claims if type(claim.pool) not in kinds)
+
+
+def naming_what_is_loaded(claims: Claims, rooms: Mapping[PoolKey, Room]) -> Claims:
+    """For shared pools, whose server cannot know what this machine has found a model server has."""
+    return tuple(
+        claim._replace(limit=rooms[claim.pool].limit)
+        if claim.limit is None and claim.pool in rooms
+        else claim
+        for claim in claims
+    )
+
+
+def used_by(claim: Claim, outcome: Outcome) -> tuple[int, int]:
+    """What a request has used of a quota, and the least that any provider would count of that."""
+    usage, refusal = outcome.usage, outcome.refusal
+    if not isinstance(claim.pool, TokensPerMinute):
+        return claim.weight, 0
+    if usage and usage.prompt:
+        # Providers that state a quota leave out cache reads, or correct us if they do not.
+        free = usage.cached if claim.limit is None else 0
+        return usage.prompt + usage.output - free, usage.prompt - usage.cached
+    return (0 if refusal and refusal.status else claim.weight), 0
 
 
 def silence_ms(request: Request) -> int | None:

@@ -7,6 +7,7 @@ from .._admission.client import Client
 from .._admission.machine import MachinePools
 from .._admission.model_requests import ModelRequests
 from .._admission.project import Project
+from .._admission.shared import SharedPools
 from .._history.notices import Notices
 from .._history.statistics import Statistics
 from .._model import Answer
@@ -21,6 +22,7 @@ class Services:
     scheduler: Scheduler
     models: ModelRequests
     machine: MachinePools
+    shared: SharedPools
     bases: Bases
     statistics: Statistics
     notices: Notices
@@ -44,7 +46,8 @@ class Connection:
     @property
     def project(self) -> Project:
         if self._project is None:
-            self._project = Project(self.client, self.services.models, self.services.machine)
+            services = self.services
+            self._project = Project(self.client, services.models, services.machine, services.shared)
             self.services.notices.subscribe(self._project, self)
         return self._project
 

@@ -17,6 +17,7 @@ import structlog
 
 from .._admission.machine import MachinePools, RealMachine, Source
 from .._admission.model_requests import ModelRequests
+from .._admission.shared import SharedPools
 from .._config.overrides import load_overrides
 from .._errors import PermitsError
 from .._history.notices import Notices
@@ -62,9 +63,10 @@ def wire(
     recorder = Recorder(scheduler, store, is_stopping)
     scheduler.listen(recorder.hear)
     store.warn_through(statistics.warned)
-    models = ModelRequests(scheduler, store)
+    shared = SharedPools(scheduler, store, statistics.warned, is_stopping)
+    models = ModelRequests(scheduler, store, shared)
     machine = MachinePools(scheduler, store, source, recorder.ran)
-    return Services(scheduler, models, machine, Bases(), statistics, notices, stop)
+    return Services(scheduler, models, machine, shared, Bases(), statistics, notices, stop)
 
 
 def run_and_exit(idle_exit: float | None) -> NoReturn:

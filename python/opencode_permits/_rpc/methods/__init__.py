@@ -5,7 +5,7 @@ depends on the private ones. So add to them, and change nothing that is there.
 """
 
 # Importing a module registers its methods.
-from . import base_context, leases, listing, processes, shim, steering  # noqa: F401
+from . import base_context, leases, listing, processes, shared, shim, steering  # noqa: F401
 from .registry import METHODS, Method
 
 __all__ = ["METHODS", "Method"]

@@ -64,6 +64,8 @@ class EntryRow(Answer):
     """Where its work stands in line, from 1. Work may hold one lease while it waits for more."""
     reason: str | None = _if_any()
     """For people: what its work waits for."""
+    machine: str | None = _if_any()
+    """The host name of the machine that it is on, if its work uses a shared pool."""
 
 
 class Listing(Answer):
@@ -89,6 +91,10 @@ async def list_(connection: Connection, params: Nothing) -> Listing:
         rows.append(_entry_row(scheduler.key(noted.stage), noted, now))
         if number % _ROWS_AT_ONCE == 0:
             await asyncio.sleep(0)
+    if links := connection.services.shared.in_use():
+        from .shared_rows import add_shared
+
+        await asyncio.gather(*(add_shared(listing, link) for link in links))
     return listing
 
 

@@ -1,18 +1,19 @@
 """The private methods that `run` and the Python client call."""
 
-import asyncio
-from pathlib import Path
+from pydantic import Field
 
-from ..._config.options import Options, PriorityName
-from ..._errors import Code, PermitsError, RpcError
-from ..._ledger import Claim
+from ..._config.options import PriorityName
+from ..._errors import Code, RpcError
+from ..._ledger import Claim, Claims
 from ..._limits.turns import turn_limit
 from ..._model import Answer, Count, Model, Name
 from ..._policy.pools import TURNS, Named
 from ..._scheduler import Priority, wording
+from ..._text import printable
 from ..connection import Connection
 from .leases import Ancestors, Asking, Granted, Positive, Release, granted
 from .registry import Nothing, method
+from .shared import ConfigQuery, Terms
 
 
 class ProcessAcquire(Asking):
@@ -23,6 +24,7 @@ class ProcessAcquire(Asking):
     ancestors: Ancestors
     pid: int | None = None
     priority: PriorityName | None = None
+    shared: Terms | None = None
 
 
 @method("_process.acquire")
@@ -32,7 +34,10 @@ async def acquire(connection: Connection, params: ProcessAcquire) -> Granted:
     pool = TURNS if params.pool == TURNS else Named(params.pool)
     work = params.work_of(client, params.ancestors)
     work.priority = Priority.named(params.priority)
-    stage = await client.acquire(work, (Claim(pool, params.limit, params.weight),))
+    claims: Claims = (Claim(pool, params.limit, params.weight),)
+    if params.shared:
+        claims = params.shared.sharing(connection).of(claims)
+    stage = await client.acquire(work, claims)
     if params.pid:
         client.started(params.id, params.pid)
     return granted(connection, stage)
@@ -62,42 +67,40 @@ async def place(connection: Connection, params: Release) -> Place:
     number, cause = 1, wording.TAKING_STOCK
     if pools := connection.services.scheduler.blocked_by(work.wait.stage):
         number, cause = pools[0].ahead_of(work.wait.stage) + 1, wording.full_pool(pools[0])
+        if pools[0].key.shared:  # this ledger knows only this machine's part of the line
+            where = ", ".join(filter(None, [printable(pools[0].key, 60), pools[0].room.note]))
+            return Place(text=f"in line for {where}")
     return Place(text=f"number {number} in line for {cause}")
 
 
-class LimitQuery(Model):
+class LimitQuery(ConfigQuery):
     pool: Name | None
     """Null for turns."""
-    files: list[str]
-    content: str | None
-    folder: str
     memory: int
+    scope_only: bool = False
+    """The caller has a limit of its own, and asks only whether the pool is shared."""
 
 
 class ConfiguredLimit(Answer):
     limit: int | None
     why: str
+    shared: Terms | None = Field(default=None, exclude_if=lambda terms: terms is None)
 
 
 @method("_process.limit")
 async def configured_limit(connection: Connection, params: LimitQuery) -> ConfiguredLimit:
     """Read here, so that each waiting `run` need not hold pydantic and a parser in memory."""
-    options = await asyncio.to_thread(_options_in_force, params)
+    options = await params.options()
     if params.pool is None:
         limit, why = turn_limit(options.turn, params.memory)
         return ConfiguredLimit(limit=limit, why=why)
     pool = options.pools.get(params.pool)
-    if pool and pool.scope != "machine":
+    why = f"from pools.{params.pool}.concurrency"
+    if pool and pool.scope == "shared":
+        sharing = connection.services.shared.terms(options, params.shared_url)
+        terms = Terms.of(sharing) if sharing else None
+        return ConfiguredLimit(limit=pool.concurrency, why=why, shared=terms)
+    if pool and pool.scope != "machine" and not params.scope_only:
         message = f'pools.{params.pool} has the scope "{pool.scope}"; only "machine" can be shared'
         raise RpcError(Code.BAD_OPTIONS, message)
-    why = f"from pools.{params.pool}.concurrency"
     return ConfiguredLimit(limit=pool.concurrency if pool else None, why=why)
-
-
-def _options_in_force(query: LimitQuery) -> Options:
-    from ..._config.document import in_force, read_ours
-
-    try:
-        return in_force(read_ours(map(Path, query.files), query.content, Path(query.folder)))
-    except PermitsError as error:
-        raise RpcError(Code.BAD_OPTIONS, str(error)) from None

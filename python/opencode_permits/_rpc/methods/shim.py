@@ -15,6 +15,7 @@ from ..._version import VERSION
 from ..connection import Connection
 from .leases import Ancestors, Ticket
 from .registry import Nothing, method
+from .shared import Url
 
 # Methods are only ever added to, so this stays. It is the last resort if that promise is broken.
 PROTOCOL = 1
@@ -59,6 +60,8 @@ class Attach(Model):
     """The options to keep if `options` are not valid."""
     ancestors: Ancestors
     """The leases that this opencode was started under."""
+    shared_url: Url | None = Field(default=None, repr=False)
+    """OPENCODE_PERMITS_SHARED_URL, if this opencode has it. 0.1.0 would refuse it."""
 
 
 class Plan(Answer):
@@ -82,7 +85,7 @@ class Plan(Answer):
 async def attach(connection: Connection, params: Attach) -> Plan:
     project = connection.project
     accepted = project.configure(
-        params.project, params.options, params.last_valid, params.ancestors
+        params.project, params.options, params.last_valid, params.ancestors, params.shared_url
     )
     await project.find_repository()
     options = project.options

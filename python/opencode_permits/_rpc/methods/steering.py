@@ -1,5 +1,7 @@
 """The methods with which a person overrules the sidecar."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 from jsonrpcserver import codes
@@ -9,8 +11,18 @@ from ..._config.overrides import overrides_file, save_overrides
 from ..._errors import Code, RpcError
 from ..._model import Count, Model, Name
 from ..._outcome import REVOKED
+from ..._policy.pools import is_shared_name
+from ..._sources.shared.trouble import SharedError
 from ..connection import Connection
 from .registry import Nothing, method
+
+
+@contextmanager
+def _asking_the_server() -> Iterator[None]:
+    try:
+        yield
+    except SharedError as error:
+        raise RpcError(codes.ERROR_INTERNAL_ERROR, str(error)) from None
 
 
 class Revoke(Model):
@@ -22,7 +34,9 @@ async def revoke(connection: Connection, params: Revoke) -> Nothing:
     """End any client's lease or waiter for good. Running work goes on, uncounted."""
     scheduler = connection.services.scheduler
     works = [stage.work for stage in scheduler.stages if scheduler.key(stage) == params.key]
-    if not works:
+    with _asking_the_server():
+        found = bool(works) or await connection.services.shared.revoke(params.key)
+    if not found:
         raise RpcError(Code.UNKNOWN_KEY, "no lease or waiter has that key; it may have ended")
     scheduler.end(works, REVOKED)
     return Nothing()
@@ -37,6 +51,10 @@ class SetLimit(Model):
 @method("pool.limit")
 async def set_limit(connection: Connection, params: SetLimit) -> Nothing:
     """Override a pool's limit until it is reset, across restarts."""
+    if is_shared_name(params.name):
+        with _asking_the_server():
+            await connection.services.shared.override(params.name, params.limit)
+        return Nothing()
     scheduler = connection.services.scheduler
     limits = {**scheduler.overrides, params.name: params.limit}
     try:
