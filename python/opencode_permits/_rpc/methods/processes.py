@@ -101,6 +101,7 @@ async def configured_limit(connection: Connection, params: LimitQuery) -> Config
         terms = Terms.of(sharing) if sharing else None
         return ConfiguredLimit(limit=pool.concurrency, why=why, shared=terms)
     if pool and pool.scope != "machine" and not params.scope_only:
-        message = f'pools.{params.pool} has the scope "{pool.scope}"; only "machine" can be shared'
+        fix = 'only "machine" or "shared" can be used from outside opencode'
+        message = f'pools.{params.pool} has the scope "{pool.scope}"; {fix}'
         raise RpcError(Code.BAD_OPTIONS, message)
     return ConfiguredLimit(limit=pool.concurrency if pool else None, why=why)
