@@ -2,7 +2,9 @@
 
 import type { Hooks, PluginInput, PluginOptions } from "@opencode-ai/plugin";
 import { Project } from "../project.ts";
+import { witness } from "../witness.ts";
 import { Calls } from "./calls.ts";
+import { asOnlyCopy } from "./copies.ts";
 import { direct } from "./fetch.ts";
 import type { HostEvent } from "./host.ts";
 import { Requests } from "./requests.ts";
@@ -31,7 +33,7 @@ export async function server(input: PluginInput, options?: PluginOptions): Promi
   };
   const calls = new Calls(project, () => bashIsBuiltIn().catch(() => false));
   const requests = new Requests(project);
-  return {
+  const hooks: Hooks = {
     ...requests.hooks(),
     "tool.execute.before": (call, { args }) => {
       requests.answered(call.sessionID);
@@ -45,4 +47,5 @@ export async function server(input: PluginInput, options?: PluginOptions): Promi
     },
     dispose: async () => project.abandon(),
   };
+  return asOnlyCopy(input, hooks, () => witness(options ?? {}));
 }

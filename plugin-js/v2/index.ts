@@ -2,9 +2,11 @@
 
 import { Project } from "../project.ts";
 import { failure } from "../sidecar/work.ts";
+import { witness } from "../witness.ts";
 import { Backlog } from "./backlog.ts";
 import { admitCalls, isWrapped } from "./calls.ts";
 import { channel } from "./channel.ts";
+import { warnOfCopies } from "./copies.ts";
 import type { Context, Listener } from "./host.ts";
 import { shareBase } from "./precache.ts";
 import { admitRequests } from "./requests.ts";
@@ -41,6 +43,7 @@ async function adapt(ctx: Context): Promise<() => void> {
     await admitCalls(ctx, project),
     await admitRequests(ctx, project, backlog, await shareBase(ctx, project)),
     endTurns(project, backlog),
+    await warnOfCopies(ctx, project),
   ];
   project.show = (notice) => {
     if (notice.warning) console.error(`opencode-permits: ${notice.message}`);
@@ -55,6 +58,7 @@ async function adapt(ctx: Context): Promise<() => void> {
   project.link.configure(options);
   takeOver(project, directory, options);
   project.adapters++;
+  witness(options);
 
   return () => {
     project.adapters--;

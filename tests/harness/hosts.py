@@ -81,6 +81,16 @@ class Server:
             self.process = psutil.Popen(argv, cwd=self.folder, env=self.env, **streams)
         until(lambda: "listening" in self.log.read_text(), 90, what=self.log.read_text)
 
+    def load(self, folder):
+        """Returns once the plugins of the project in `folder` have loaded, or failed to."""
+        path = "/agent" if self.line.line == "v1" else "/api/integration"
+        headers = {
+            "Authorization": "Basic " + base64.b64encode(b"opencode:pw").decode(),
+            "X-Opencode-Directory": quote(str(folder)),
+        }
+        request = Request(f"http://127.0.0.1:{self.port}{path}", headers=headers)
+        _OPENER.open(request, timeout=100).close()
+
     def close(self):
         with suppress(psutil.Error):
             if self.process:

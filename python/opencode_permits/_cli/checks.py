@@ -1,15 +1,20 @@
 """What `doctor` looks at."""
 
+import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from .._client.connection import call
 from .._client.limits import usable_memory
-from .._config.document import Document, with_options
+from .._config.document import Document, Listing
+from .._config.installed import line_of
 from .._config.options import ANY_PROVIDER, Options, TurnOptions
-from .._config.paths import plugin_folder
+from .._config.packages import is_path
+from .._config.paths import PACKAGE_VARIABLE, Line, plugin_folder
 from .._config.providers import configured, provider_named, unknown_keys
+from .._config.reading import Reading, read_here
 from .._config.validate import cautions
 from .._errors import NotLoadedError, OutOfReachError, PermitsError
 from .._home import home
@@ -18,7 +23,7 @@ from .._limits.turns import turn_limit
 from .._policy.requests import Rule
 from .._sources.model_servers import discover
 from .._version import VERSION
-from .install import documents_here
+from .loading import Refused, Unanswered, load_in
 from .opencode import OLDEST, Version, dotted, version_of
 from .output import tell
 
@@ -33,18 +38,27 @@ class Finding(NamedTuple):
 def findings() -> Iterator[Finding]:
     version = version_of()
     yield _opencode(version)
+    line, reading = line_of(version), None
     try:
-        documents = documents_here()
-        listed = with_options(documents)
+        reading = read_here(line)
+        reading.check_all()
     except PermitsError as error:
         yield Finding("fault", "config", str(error), "edit the file as the message says")
+        reading = None
     else:
-        yield Finding("ok", "config", ", ".join(d.name for d in documents) or "no file yet")
-        yield _entry(listed[-1][0] if listed else None, version)
-        for _, options in listed[-1:]:
-            warnings = cautions(options) + unknown_keys(options, documents)
-            yield from (Finding("note", "options", warning) for warning in warnings)
-            yield from _model_servers(options, documents)
+        names = dict.fromkeys(document.name for document in reading.documents)
+        yield Finding("ok", "config", ", ".join(names) or "no file yet")
+    loaded = _asked(line, reading) if line else None
+    if reading:
+        yield _entry(reading, loads=loaded is not None and loaded.status == "ok")
+        yield from (Finding("note", "plugin", surprise) for surprise in reading.surprises())
+    if loaded:
+        yield loaded
+    if reading and reading.holder:
+        options = reading.options()
+        warnings = cautions(options) + unknown_keys(options, reading.documents)
+        yield from (Finding("note", "options", warning) for warning in warnings)
+        yield from _model_servers(options, reading.documents)
     yield from _sidecar()
 
 
@@ -73,22 +87,64 @@ def _opencode(version: Version | None) -> Finding:
     return Finding("ok", "opencode", dotted(version))
 
 
-def _entry(document: Document | None, version: Version | None) -> Finding:
-    listing = document.listing() if document else None
+def _entry(reading: Reading, loads: bool) -> Finding:
+    """What we make of the configs. `loads` is opencode's own word, which counts for more."""
     setup = "run `opencode-permits setup`, with --project for a project's config"
-    if document is None or listing is None:
+    listing = reading.holder
+    if faults := reading.faults():
+        return Finding("note" if loads else "fault", "plugin", "; ".join(faults), setup)
+    if listing is None and loads:
+        detail = "opencode has it from an entry that `check` and `run` do not recognise"
+        return Finding("note", "plugin", detail, 'list it as "opencode-permits@PACKAGE"')
+    if listing is None:
         return Finding("fault", "plugin", "not listed in any config that applies here", setup)
-    folder = document.folder_of(listing.package)
-    if not (folder / "index.ts").exists():
-        return Finding("fault", "plugin", f"{document.name} lists {folder}, which is gone", setup)
-    if listing.keys[0] == "plugins" and version and version < (2,):
-        fix = 'list it as "plugin": [[PATH, OPTIONS]]'
-        return Finding("fault", "plugin", 'opencode v1 does not read "plugins"', fix)
-    if folder.resolve() != plugin_folder().resolve():
-        return Finding("note", "plugin", f"{document.name} lists another install, {folder}", setup)
+    name, place = listing.document.name, listing.place
+    is_comparable = is_path(listing.package) and not os.environ.get(PACKAGE_VARIABLE)
+    if is_comparable and place and place.resolve() != plugin_folder().resolve():
+        return Finding("note", "plugin", f"{name} lists another install, {place}", setup)
     if not listing.options:
-        return Finding("note", "plugin", "listed with no limits", f"set some in {document.name}")
-    return Finding("ok", "plugin", f"listed in {document.name}")
+        return Finding("note", "plugin", "listed with no limits", f"set some in {name}")
+    return Finding("ok", "plugin", f"listed in {name}")
+
+
+def _asked(line: Line, reading: Reading | None) -> Finding:
+    """Whether the plugin loads in an opencode that is started here."""
+    holder = reading.holder if reading else None
+    logs = "start `opencode --print-logs` here to see the cause"
+    try:
+        load = load_in(line)
+    except Unanswered as error:
+        return Finding("note", "loaded", f"unknown, because {error}", logs)
+    except Refused as error:
+        return Finding("fault", "loaded", f"opencode does not start here: {error}", logs)
+    if seen := load.witness:
+        detail = f"opencode loads version {seen.version} from {seen.folder}"
+        if holder is None or seen.options == holder.options:
+            return Finding("ok", "loaded", detail)
+        detail += f", but with {json.dumps(seen.options, ensure_ascii=False)}"
+        fix = "look for another entry with `opencode debug config`, and in the plugins folders"
+        return Finding(
+            "fault", "loaded", f"{detail}, not the options in {holder.document.name}", fix
+        )
+    if load.is_active:
+        return Finding("ok", "loaded", "opencode has the plugin active")
+    if line == "v1" and holder and _is_first_release(holder):
+        detail = "unknown, because release 0.1.0 does not tell on opencode v1"
+        return Finding("note", "loaded", detail, "upgrade that install")
+    cause = f" ({'; '.join(load.complaints)})" if load.complaints else ""
+    detail = f"opencode does not load the plugin here, so nothing is limited{cause}"
+    if holder is None or (reading and reading.faults()):
+        return Finding("fault", "loaded", detail, "mend the fault above")
+    if is_path(holder.package):
+        return Finding("fault", "loaded", detail, logs)
+    return Finding("fault", "loaded", detail, f"see that {holder.package} can be installed; {logs}")
+
+
+def _is_first_release(listing: Listing) -> bool:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if place := listing.place:
+            return bool(json.loads((place / "package.json").read_bytes())["version"] == "0.1.0")
+    return False
 
 
 def _model_servers(options: Options, documents: list[Document]) -> Iterator[Finding]:

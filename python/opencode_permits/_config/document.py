@@ -1,108 +1,149 @@
-"""One opencode config, and this plugin's entry in it."""
+"""One opencode config, and this plugin's entries in it.
+
+A waiting `run` reads configs too, so pydantic is imported only where options are checked.
+"""
 
 import json
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from .._errors import PermitsError
-from .._text import printable
+from .._text import printable, some
 from . import jsonc
-from .options import Options
+from .packages import NAME, is_ours, place_of
 from .paths import CONTENT_VARIABLE
-from .validate import validate
+from .placeholders import Filled, escaped, fill
+
+if TYPE_CHECKING:
+    from .options import Options
 
 ListName = Literal["plugin", "plugins"]  # Both hosts read "plugin"; only v2 reads "plugins".
+LISTS: tuple[ListName, ...] = ("plugin", "plugins")
 
-_OURS = re.compile(r"opencode-permits([\\/]+plugin(-js)?)?[\\/]*$")
-_PLACEHOLDER = re.compile(r"\{(?:env|file):[^{}]*\}")
+_SHAPES = {"plugin": "[PACKAGE, OPTIONS]", "plugins": '{"package": PACKAGE, "options": OPTIONS}'}
+_SOURCE = "$source"
 
 
 class Listing(NamedTuple):
-    """An entry for this plugin. `keys` lead to the `package` string."""
+    """An entry for this plugin. The keys lead to its parts in the document."""
 
-    keys: jsonc.Keys
+    document: "Document"
+    keys: tuple[ListName, int]
     package: str
+    package_keys: jsonc.Keys
     options: object
+    options_keys: jsonc.Keys | None
+
+    @property
+    def id(self) -> object:
+        """The same each time that the file is read."""
+        return self.document.name, self.keys
+
+    @property
+    def place(self) -> Path | None:
+        return place_of(self.package, self.document.folder)
+
+    def checked(self) -> "Options":
+        from .validate import validate
+
+        try:
+            return validate(self.options)
+        except PermitsError as error:
+            faults = (f"{self.document.name}: {fault}" for fault in str(error).splitlines())
+            raise PermitsError("\n".join(faults)) from None
+
+    def handed_over(self) -> str:
+        """A config of only this entry, with its placeholders filled in, for `read_ours`.
+
+        The file's name goes inside it, because a released sidecar would refuse a new parameter.
+        """
+        text, keys = self.document.filled.text, self.options_keys
+        options = text[slice(*jsonc.find(text, keys))] if keys else "{}"
+        source = json.dumps(self.document.name)
+        return f'{{"{_SOURCE}": {source}, "plugin": [["{NAME}", {options}]]}}'
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Document:
     name: str
     folder: Path
     text: str
+    """As it is written."""
+    filled: Filled
     data: dict[str, Any]
 
     @classmethod
-    def read(cls, path: Path) -> "Document":
+    def read(cls, path: Path, *, to_edit: bool = False) -> "Document":
         try:
-            return cls.parse(_bytes_of(path).decode(), str(path), path.parent)
+            return cls.parse(_bytes_of(path).decode(), str(path), path.parent, to_edit=to_edit)
         except UnicodeDecodeError as error:
             line = len(error.object[: error.start + 1].splitlines())
             raise PermitsError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from None
 
     @classmethod
-    def parse(cls, text: str, name: str, folder: Path) -> "Document":
+    def parse(cls, text: str, name: str, folder: Path, *, to_edit: bool = False) -> "Document":
+        """A config can be edited even where a variable that it needs is not set."""
+        filled = fill(text, folder)
         try:
-            data = jsonc.parse(text)
+            return cls._of(text, name, folder, filled)
+        except PermitsError:
+            # v2 tries again with the values escaped, for a path with backslashes.
+            spellings = [escaped, *([lambda value: escaped(value) or "null"] if to_edit else [])]
+            for spell in spellings if filled.holes else ():
+                with suppress(PermitsError):
+                    return cls._of(text, name, folder, fill(text, folder, spell))
+            raise
+
+    @classmethod
+    def _of(cls, text: str, name: str, folder: Path, filled: Filled) -> "Document":
+        try:
+            data = jsonc.parse(filled.text)
         except json.JSONDecodeError as error:
-            near = printable(re.split(r"[\r\n]", text[error.pos :], maxsplit=1)[0].strip(), 20)
-            where = f"{name}, line {error.lineno}, column {error.colno}"
-            raise PermitsError(f"{where}: {error.msg}" + (near and f", at `{near}`")) from None
+            raise PermitsError(f"{name}, {_explain(error, text, filled)}") from None
         if not isinstance(data, dict):
             raise PermitsError(f"{name}, line 1: a config must be one object, {{…}}")
-        return cls(name, folder, text, data)
+        return cls(name, folder, text, filled, data)
 
-    def listing(self) -> Listing | None:
-        found = None
-        for name in ("plugin", "plugins"):
-            entries = self.data.get(name, [])
-            if not isinstance(entries, list):
-                raise PermitsError(f'{self.name}: "{name}" must be a list, […]')
-            for index, entry in enumerate(entries):
-                found = self._ours((name, index), entry) or found
-        return found
+    def entries(self, name: ListName) -> list[object]:
+        entries = self.data.get(name, [])
+        if not isinstance(entries, list):
+            raise PermitsError(f'{self.name}: "{name}" must be a list, […]')
+        return entries
 
-    def options(self) -> Options | None:
-        """None if the plugin is not listed here."""
-        listing = self.listing()
-        try:
-            return None if listing is None else validate(listing.options)
-        except PermitsError as error:
-            faults = (f"{self.name}: {fault}" for fault in str(error).splitlines())
-            raise PermitsError("\n".join(faults)) from None
+    def listings(self) -> list[Listing]:
+        return [
+            listing
+            for name in LISTS
+            for index, entry in enumerate(self.entries(name))
+            if (listing := self._ours((name, index), entry))
+        ]
 
-    def with_plugin(self, folder: Path, name: ListName, options: object) -> str:
-        """The text with the plugin listed at `folder`. An entry that exists keeps its options."""
-        if listing := self.listing():
-            moved = listing.package != str(folder)
-            return jsonc.replace(self.text, listing.keys, str(folder)) if moved else self.text
-        path = str(folder)
-        entry = [path, options] if name == "plugin" else {"package": path, "options": options}
-        if name in self.data:
-            return jsonc.append(self.text, (name,), entry)
-        return jsonc.append(jsonc.append(self.text, (), [], name), (name,), entry)
-
-    def folder_of(self, package: str) -> Path:
-        return _folder_of(package, self.folder)
-
-    def _ours(self, keys: jsonc.Keys, entry: object) -> Listing | None:
+    def _ours(self, keys: tuple[ListName, int], entry: object) -> Listing | None:
         match entry:
-            case str(package) if _is_ours(package, self.folder):
-                return Listing(keys, package, {})
-            case [str(package), *rest] if _is_ours(package, self.folder):
-                return Listing((*keys, 0), package, rest[0] if rest else {})
-            case {"package": str(package), **others} if _is_ours(package, self.folder):
+            case str(package) if is_ours(package, self.folder):
+                return Listing(self, keys, package, keys, {}, None)
+            case [str(package), *rest] if is_ours(package, self.folder):
+                if keys[0] == "plugin" and len(rest) == 1:
+                    return Listing(self, keys, package, (*keys, 0), rest[0], (*keys, 1))
+            case {"package": str(package), **others} if is_ours(package, self.folder):
                 if stray := [key for key in others if key != "options"]:
                     raise PermitsError(
                         f"{self.name}: the plugin's entry has {printable(json.dumps(stray[0]))};"
                         ' settings go under "options"'
                     )
-                return Listing((*keys, "package"), package, others.get("options", {}))
-        return None
+                if keys[0] == "plugins":
+                    options, at = others.get("options", {}), (*keys, "options") if others else None
+                    return Listing(self, keys, package, (*keys, "package"), options, at)
+            case _:
+                return None
+        raise PermitsError(
+            f'{self.name}: opencode does not load the plugin\'s entry; in "{keys[0]}",'
+            f" write it as {_SHAPES[keys[0]]}"
+        )
 
 
 def read_all(files: Iterable[Path], content: str | None, folder: Path) -> list[Document]:
@@ -110,47 +151,67 @@ def read_all(files: Iterable[Path], content: str | None, folder: Path) -> list[D
     return [*documents, Document.parse(content, CONTENT_VARIABLE, folder)] if content else documents
 
 
+def read_leniently(files: Iterable[Path], content: str | None, folder: Path) -> list[Document]:
+    """As `read_all`, but a broken config is skipped if it cannot be listing the plugin."""
+    documents = []
+    sources: list[Path | str] = [*files, content] if content else [*files]
+    for source in sources:
+        try:
+            if isinstance(source, Path):
+                document = Document.read(source)
+            else:
+                document = Document.parse(source, CONTENT_VARIABLE, folder)
+            document.listings()
+            documents.append(document)
+        except PermitsError:
+            if _may_list_us(source, folder):
+                raise
+    return documents
+
+
 def read_ours(files: Iterable[Path], content: str | None, folder: Path) -> list[Document]:
-    """As `read_all`, but a config that does not list the plugin is skipped, even a broken one."""
-    # Without its NULs, a file that was saved as UTF-16 still shows what it lists.
-    texts = {file: _bytes_of(file).replace(b"\0", b"").decode(errors="ignore") for file in files}
-    ours = [file for file, text in texts.items() if _may_list_us(text, file.parent)]
-    return read_all(ours, content if content and _may_list_us(content, folder) else None, folder)
+    """What a client gave the sidecar: `Listing.handed_over`, or from release 0.1.0, its configs."""
+    if content and content.startswith(f'{{"{_SOURCE}"'):
+        # It is not filled in again: a value is text, even if it looks like a placeholder.
+        document = Document._of(content, CONTENT_VARIABLE, folder, Filled(content))
+        return [replace(document, name=str(document.data[_SOURCE]))]
+    return read_leniently(files, content, folder)
 
 
-def with_options(documents: list[Document]) -> list[tuple[Document, Options]]:
-    """Those that list the plugin. Unlike `in_force`, this also checks overridden options."""
-    return [(each, options) for each in documents if (options := each.options()) is not None]
-
-
-def in_force(documents: list[Document]) -> Options:
+def in_force(documents: list[Document]) -> "Options":
     """opencode does not merge a plugin's options: the last config that lists it decides."""
-    return next(filter(None, (d.options() for d in reversed(documents))), Options())
+    from .options import Options
+
+    listings = [listing for document in documents for listing in document.listings()]
+    return listings[-1].checked() if listings else Options()
 
 
-def _may_list_us(text: str, folder: Path) -> bool:
-    # opencode fills in {env:…} and {file:…} before it parses, so they need not be in quotes.
-    for attempt in (text, _PLACEHOLDER.sub("null", text)):
-        with suppress(PermitsError):
-            return Document.parse(attempt, "", folder).listing() is not None
+def _explain(error: json.JSONDecodeError, text: str, filled: Filled) -> str:
+    """The place is in the file as written, and no variable's value is shown."""
+    at = filled.as_written(error.pos)
+    lines = re.split(r"\r\n?|\n", text[:at])
+    near = printable(re.split(r"[\r\n]", text[at:], maxsplit=1)[0].strip(), 20)
+    message = f"line {len(lines)}, column {len(lines[-1]) + 1}: {error.msg}"
+    message += near and f", at `{near}`"
+    empty = [
+        printable(hole.placeholder)
+        for hole in filled.holes
+        if hole.start == hole.end <= error.pos and not filled.text[hole.end : error.pos].strip()
+    ]
+    return message + (f"; {some(empty)} has no value here" if empty else "")
+
+
+def _may_list_us(source: Path | str, folder: Path) -> bool:
+    if isinstance(source, Path):
+        # Without its NULs, a file that was saved as UTF-16 still shows what it lists.
+        text, folder = _bytes_of(source).replace(b"\0", b"").decode(errors="ignore"), source.parent
+    else:
+        text = source
+    with suppress(PermitsError):
+        return bool(Document.parse(text, "", folder, to_edit=True).listings())
     # It is broken, so any text between two quotes could have been meant as the plugin's path.
     pieces = set(re.split("[\"'“”]", text))
-    return "opencode-permits" in text or any(_is_ours(piece, folder) for piece in pieces)
-
-
-def _is_ours(package: str, folder: Path) -> bool:
-    """The name is enough, so that `setup` can mend the entry of an install that is gone."""
-    if _OURS.search(package):
-        return True
-    try:
-        manifest = json.loads((_folder_of(package, folder) / "package.json").read_bytes())
-        return bool(manifest["name"] == "opencode-permits")
-    except (OSError, ValueError, KeyError, TypeError):
-        return False
-
-
-def _folder_of(package: str, folder: Path) -> Path:
-    return folder / package.removeprefix("file://")
+    return NAME in text or any(is_ours(piece, folder) for piece in pieces)
 
 
 def _bytes_of(path: Path) -> bytes:

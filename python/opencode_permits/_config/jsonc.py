@@ -1,4 +1,4 @@
-"""Reads and edits JSON with comments and trailing commas, keeping every byte it does not add."""
+"""Reads and edits JSON with comments and trailing commas, keeping every other byte."""
 
 import json
 import re
@@ -17,9 +17,21 @@ _LINE_END = re.compile(r"\r\n?|\n")
 _GAP = re.compile(r"[\s,:]*")
 
 
-class _Span(NamedTuple):
+class Span(NamedTuple):
     start: int
     end: int
+
+
+class Edit(NamedTuple):
+    """Puts `text` in place of a span. Those of one change are in order, and do not overlap."""
+
+    start: int
+    end: int
+    text: str = ""
+
+
+def is_blank(text: str) -> bool:
+    return not _plain(text).strip()
 
 
 def parse(text: str) -> Any:
@@ -39,32 +51,57 @@ def parse(text: str) -> Any:
         raise json.JSONDecodeError("Nested too deeply", plain, 0) from None
 
 
-def replace(text: str, keys: Keys, value: object) -> str:
-    span = _find(_plain(text), keys)
-    return text[: span.start] + _dump(value) + text[span.end :]
+def dump(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
-def append(text: str, keys: Keys, value: object, name: str | None = None) -> str:
-    """Add `value` to the end of the array at `keys`, or to the object there under `name`."""
-    newline = found[0] if (found := _LINE_END.search(text)) else "\n"
-    if not _plain(text).strip():
-        text += (newline if text.lstrip("\ufeff") else "") + "{}" + newline
-    plain = _plain(text)
+def find(text: str, keys: Keys) -> Span:
+    return _find(_plain(text), keys)
+
+
+def newline_of(text: str) -> str:
+    return found[0] if (found := _LINE_END.search(text)) else "\n"
+
+
+def append(text: str, keys: Keys, member: str) -> list[Edit]:
+    """Add `member` to the end of the array or object at `keys`, in the style of the others."""
+    plain, newline = _plain(text), newline_of(text)
+    member = _LINE_END.sub(newline, member)
     start, end = _find(plain, keys)
     last = len(plain[: end - 1].rstrip())  # the end of the last member, or of the opening bracket
     tail = len(text[: end - 1].rstrip())  # the same, past any comments and trailing comma
+    is_empty = last == start + 1
     has_comma = "," in _plain(text[last:tail])
-    comma = "," if last > start + 1 and not has_comma else ""
 
     outer = re.findall(r"^[ \t]*", _LINE_END.split(text[:start])[-1])[0]
     step = next(iter(re.findall(r'[\r\n]([ \t]+)"', text)), "  ")
-    member = (f"{_dump(name)}: " if name else "") + _dump(value)
-    added = f"{newline}{outer}{step}{member}{newline}{outer}"
-    return text[:last] + comma + text[last:tail] + added + text[end - 1 :]
+    if _LINE_END.search(text, start, end):
+        added = f"{newline}{outer}{step}{member}"
+    else:
+        added = f"{newline}{outer}{step}{member}{newline}{outer}" if is_empty else f" {member}"
+    comma = [] if is_empty or has_comma else [Edit(last, last, ",")]
+    return [*comma, Edit(tail, tail, added + "," * has_comma)]
 
 
-def _dump(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def remove(text: str, keys: Keys) -> list[Edit]:
+    """Undo `append`: take out the member at `keys`, with one comma. Comments beside it stay."""
+    plain = _plain(text)
+    outer, (start, end) = _find(plain, keys[:-1]), _find(plain, keys)
+    parts = _parts(plain, outer)
+    if isinstance(keys[-1], str):
+        start = parts[parts.index(Span(start, end)) - 1].start
+    if not (text[outer.start + 1 : start] + text[end : outer.end - 1]).strip(" \t\r\n,"):
+        return [Edit(outer.start + 1, outer.end - 1)]
+
+    bare = _COMMENT.sub(_blank, _lines(text))  # with its trailing commas
+    following = re.compile(r"\s*,").match(bare, end)
+    comma = following.end() - 1 if following else bare.rfind(",", outer.start, start)
+    edits = [Edit(comma, comma + 1)] if comma >= 0 else []
+    # The space before it goes too, unless that would pull what follows into a `//` comment.
+    before = len(text[:start].rstrip())
+    ends_line = re.compile(r"[ \t]*,?[ \t]*[\r\n]").match(text, end)
+    on_own_line = _LINE_END.search(text, before, start)
+    return sorted([*edits, Edit(start if on_own_line and not ends_line else before, end)])
 
 
 def _number(text: str) -> float:
@@ -75,17 +112,19 @@ def _number(text: str) -> float:
 
 def _plain(text: str) -> str:
     """Strict JSON in which everything has the offset and line that it has in `text`."""
-    text = re.sub("^\ufeff", " ", text)
-    text = re.sub(r"\r(?!\n)", "\n", text)
-    return _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, text))
+    return _TRAILING_COMMA.sub(_blank, _COMMENT.sub(_blank, _lines(text)))
+
+
+def _lines(text: str) -> str:
+    return re.sub(r"\r(?!\n)", "\n", re.sub("^\ufeff", " ", text))
 
 
 def _blank(match: re.Match[str]) -> str:
     return re.sub(r"[^\n]", " ", match[0]) if match["blank"] else match[0]
 
 
-def _find(plain: str, keys: Keys) -> _Span:
-    span = _Span(len(plain) - len(plain.lstrip()), len(plain.rstrip()))
+def _find(plain: str, keys: Keys) -> Span:
+    span = Span(len(plain) - len(plain.lstrip()), len(plain.rstrip()))
     for key in keys:
         parts = _parts(plain, span)
         if isinstance(key, int):
@@ -96,10 +135,10 @@ def _find(plain: str, keys: Keys) -> _Span:
     return span
 
 
-def _parts(plain: str, container: _Span) -> list[_Span]:
+def _parts(plain: str, container: Span) -> list[Span]:
     """An array's items, or an object's names and values in turn."""
     parts, at = [], container.start + 1
     while (gap := _GAP.match(plain, at)) and gap.end() < container.end - 1:
         _, at = json.JSONDecoder().raw_decode(plain, gap.end())
-        parts.append(_Span(gap.end(), at))
+        parts.append(Span(gap.end(), at))
     return parts

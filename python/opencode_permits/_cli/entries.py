@@ -1,0 +1,226 @@
+"""What `setup` does: choose the config, and write the plugin's entry there or take it out."""
+
+import os
+import re
+import subprocess
+from contextlib import suppress
+from pathlib import Path
+
+from .._config import editing
+from .._config.document import Document, Listing, ListName, read_leniently
+from .._config.hosts import global_list, unloadable
+from .._config.packages import NAME, is_ours, is_path, is_tarball, place_of
+from .._config.paths import (
+    FOLDER_VARIABLE,
+    PACKAGE_VARIABLE,
+    Line,
+    files_in,
+    global_files,
+    global_folder,
+    path_in,
+    plugin_folder,
+    working_folder,
+)
+from .._config.reading import read_here
+from .._errors import PermitsError
+from .._home import write_atomically
+from .output import say
+
+_PACKAGE_NAME = re.compile(r"(@[^/:]+/)?[^/:]+")
+
+
+def list_plugin(project: bool, line: Line | None, spec: str | None) -> None:
+    documents = _documents(project)
+    document = _target(documents, project, line)
+    listing = _entry_in(document, line)
+    # An entry replaces all the options below it, so a new one with none would lift every limit.
+    model = listing or _entry_to_copy(documents, project, line)
+    package = _package(spec, document, listing, model, line)
+
+    if listing is None:
+        v2 = line == "v2" or (line is None and "plugins" in document.data)
+        name: ListName = "plugins" if v2 else "plugin"
+        options = editing.options_text(model) if model else '{"auto": true}'
+        edited = editing.with_entry(document, name, package, options)
+    else:
+        edited = document if package == listing.package else editing.with_package(listing, package)
+
+    if edited is document:
+        say(f"The plugin is already listed in {document.name}")
+    else:
+        _save(edited)
+        say(f"Listed the plugin in {document.name}")
+    if model is None:
+        say('With {"auto": true} it finds the limits of this machine and of your models by itself.')
+    elif listing is None:
+        say(f"It starts as a copy of the options in {model.document.name}.")
+    if project and _is_of_this_machine(package) and _is_tracked(Path(document.name)):
+        say(
+            f"warning: git tracks {document.name}, and {package} is a path of this machine. For an"
+            " entry that a team can share, run `opencode-permits setup --project --package URL`",
+            err=True,
+        )
+    for warning in _aftermath(document, line):
+        say(f"warning: {warning}", err=True)
+
+
+def unlist_plugin(project: bool, line: Line | None) -> None:
+    listed = [document for document in _documents(project) if document.listings()]
+    # Nothing is saved until every edit has been made, so a fault leaves all as it was.
+    edits = [(document, editing.without_entries(document)) for document in listed]
+    for document, edited in edits:
+        options = editing.options_text(document.listings()[-1])
+        _save(edited)
+        say(f"Removed the plugin from {document.name}")
+        say(f"Its options were {' '.join(options.splitlines())}")
+    if not listed:
+        where = "this folder's config" if project else "the global config"
+        say(f"The plugin is not listed in {where}")
+    with suppress(PermitsError):
+        if holder := read_here(line, read_leniently).holder:
+            say(f"It is still listed in {holder.document.name}")
+
+
+def _files(project: bool) -> list[Path]:
+    if project:
+        return files_in(working_folder(), working_folder() / ".opencode")
+    others = files_in(*path_in(FOLDER_VARIABLE), Path.home() / ".opencode")
+    return list(dict.fromkeys([*global_files(), *others]))
+
+
+def _documents(project: bool) -> list[Document]:
+    return [Document.read(file, to_edit=True) for file in _files(project) if file.exists()]
+
+
+def _target(documents: list[Document], project: bool, line: Line | None) -> Document:
+    """The config to edit: one that the host reads, and that has the plugin already if any has."""
+    moved = path_in(FOLDER_VARIABLE)
+    if project:
+        files = _files(project)
+    elif moved and line != "v1":
+        files = files_in(*moved)
+    elif line != "v2" and (top := global_list(documents)):
+        # On v1 a list in any other global file would be replaced by this one, or would replace it.
+        files = [Path(top.name)]
+    else:
+        files = files_in(global_folder())
+    if line == "v1" and not project:
+        # v1 also reads these in every folder, and above the others.
+        above = files_in(Path.home() / ".opencode", *moved)
+        having = [Path(each.name) for each in documents if each.listings()]
+        files += [file for file in above if file in having]
+    candidates = [each for file in files for each in documents if Path(each.name) == file]
+    if listed := [each for each in candidates if each.listings()]:
+        return listed[-1]
+    return candidates[0] if candidates else Document.parse("", str(files[0]), files[0].parent)
+
+
+def _entry_in(document: Document, line: Line | None) -> Listing | None:
+    listings = document.listings()
+    readable = [each for each in listings if line != "v1" or each.keys[0] == "plugin"]
+    if listings and not readable:
+        raise PermitsError(
+            f'{document.name} lists the plugin under "plugins", which opencode v1 does not read.'
+            ' Move it to "plugin": [[PATH, OPTIONS]], which v1 and v2 both read.'
+        )
+    return readable[-1] if readable else None
+
+
+def _entry_to_copy(documents: list[Document], project: bool, line: Line | None) -> Listing | None:
+    """For a project, the one that holds. Else a global one that is where the host does not look."""
+    if project:
+        return read_here(line, read_leniently).holder
+    return next((each.listings()[-1] for each in reversed(documents) if each.listings()), None)
+
+
+def _package(
+    spec: str | None,
+    document: Document,
+    listing: Listing | None,
+    model: Listing | None,
+    line: Line | None,
+) -> str:
+    if spec is not None:
+        return _as_entry(spec.strip(), document.folder)
+    # The user chose that package. Also, v2 heeds a second entry only if it names the same one.
+    if model and not is_path(model.package):
+        return model.package
+    if not os.environ.get(PACKAGE_VARIABLE):
+        same = listing and listing.place == plugin_folder() and not unloadable(listing, line)
+        return listing.package if listing and same else str(plugin_folder())
+    if model and not unloadable(model, line):
+        return model.package if listing else str(model.place)
+    raise PermitsError(
+        "this command runs from a cache that may be cleared, so it has no folder to list. Name the"
+        " git URL, tarball or package that it came from: `opencode-permits setup --package SPEC`"
+    )
+
+
+def _as_entry(spec: str, folder: Path) -> str:
+    """`spec` as opencode needs it in a config in `folder`, and so that we know it again."""
+    if not spec or spec.startswith("-") or not spec.isprintable():
+        raise PermitsError(f"--package is {spec!r}: give a git URL, a tarball or a package name")
+    here = working_folder()
+    is_file_name = is_tarball(spec) and (here / spec).is_file()
+    place = here / spec if is_file_name else place_of(spec, here)
+    if place is None:
+        if is_ours(spec, folder):
+            return spec
+        if _PACKAGE_NAME.fullmatch(spec):
+            # It is more likely a slip than a fork, and opencode would run whatever has that name.
+            raise PermitsError(
+                f"--package is {spec}, which is not {NAME}. If it is a copy under another name,"
+                f" give {NAME}@npm:{spec}"
+            )
+        return f"{NAME}@{spec}"  # npm's way to name the package at a URL
+    if not place.exists():
+        raise PermitsError(f"--package names {place}, which does not exist")
+    if spec.startswith(("git+", f"{NAME}@")):
+        return spec if is_ours(spec, folder) else f"{NAME}@{spec}"
+    if not is_ours(str(place), folder):
+        raise PermitsError(f"--package names {place}, which is not the package {NAME}")
+    if is_tarball(place.name):
+        # With "file://" or with no prefix, opencode would try to import the archive.
+        return f"file:{Path(os.path.normpath(place)).as_posix()}"
+    return spec if spec.startswith(("./", "../")) and folder == here else str(place)
+
+
+def _aftermath(document: Document, line: Line | None) -> list[str]:
+    """Anything that keeps the entry in `document` from counting in the working folder."""
+    try:
+        reading = read_here(line, read_leniently)
+    except PermitsError as error:
+        return [str(error)]
+    if faults := reading.faults():
+        return [f"opencode will not load the plugin here: {fault}" for fault in faults]
+    if reading.holder is None:
+        return [f"opencode {reading.line} does not read {document.name} here"]
+    if (name := reading.holder.document.name) == document.name:
+        return list(reading.surprises())
+    causes = [why for each, why in reading.ignored if each.document.name == document.name]
+    return [": ".join([f"in this folder the options in {name} hold", *causes[:1]])]
+
+
+def _is_of_this_machine(package: str) -> bool:
+    return place_of(package, Path()) is not None and not package.startswith(("./", "../"))
+
+
+def _is_tracked(file: Path) -> bool:
+    command = ["git", "--literal-pathspecs", "ls-files", "--error-unmatch", "--", file.name]
+    with suppress(OSError, subprocess.TimeoutExpired):
+        done = subprocess.run(
+            command, cwd=file.parent, stdin=subprocess.DEVNULL, capture_output=True, timeout=10
+        )
+        return done.returncode == 0
+    return False
+
+
+def _save(document: Document) -> None:
+    target = Path(document.name).resolve()  # A config is often a link, and must stay one.
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # The rename below would replace a read-only file, so first see that it may be written.
+        target.open("ab").close()
+        write_atomically(target, document.text.encode(), target.stat().st_mode)
+    except OSError as error:
+        raise PermitsError(f"cannot write {document.name}: {error.strerror}") from None

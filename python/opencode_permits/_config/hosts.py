@@ -1,0 +1,118 @@
+"""Which of the plugin's entries each host acts on, and why it passes over the others.
+
+tests/e2e/test_layouts.py holds these rules against both real hosts. docs/configs.md has them too.
+"""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from .document import LISTS, Document, Listing
+from .packages import NAME, is_path, is_tarball
+from .paths import Line, global_files, is_on
+
+
+class Choice(NamedTuple):
+    holder: Listing | None
+    """The entry whose options hold. It can be one that cannot be loaded, if no other can."""
+    ignored: list[tuple[Listing, str]]
+    """Entries that do not count although their rank says that they should, each with the cause."""
+
+
+def choice_of(line: Line, documents: list[Document]) -> Choice:
+    choose = _choice_of_v1 if line == "v1" else _choice_of_v2
+    listings = [listing for document in documents for listing in document.listings()]
+    lost = [(each, fault) for each in listings if (fault := unloadable(each, line))]
+    holder, ignored = choose(documents, [each for each in listings if not unloadable(each, line)])
+    if holder is None and lost:
+        # The user's options are still the ones to check, and for `run` to obey.
+        return choose(documents, listings)
+    return Choice(holder, ignored + lost)
+
+
+def unloadable(listing: Listing, line: Line | None) -> str | None:
+    """Why opencode will drop this entry, which it does without a word."""
+    place = listing.place
+    if place is None or not is_path(listing.package):
+        return None
+    if not place.exists():
+        return f"it lists {place}, which is gone"
+    if is_tarball(place.name):
+        return f'opencode installs a tarball only if it is listed as "file:{place}"'
+    if place.is_file():
+        return f"opencode v2 loads only a folder; list {place.parent}" if line == "v2" else None
+    if line == "v2" and listing.package[0] == "." and not listing.package.startswith(("./", "../")):
+        return f'opencode v2 needs "./" before {listing.package}'
+    return None if (place / "package.json").exists() else f"it lists {place}, which has no plugin"
+
+
+def global_list(documents: list[Document]) -> Document | None:
+    """Of v1's global configs, the one whose list replaces those of the others."""
+    having = {Path(each.name): each for each in documents[::-1] if "plugin" in each.data}
+    return next((having[file] for file in reversed(global_files()) if file in having), None)
+
+
+def _choice_of_v1(documents: list[Document], listings: list[Listing]) -> Choice:
+    """v1 loads every install, and the shim lets the last one act."""
+    # A global file can be read a second time, as a project's. Only its first reading is replaced.
+    firsts = {Path(each.name): each for each in documents[::-1]}
+    top = global_list(documents)
+    holder, ignored = None, []
+    for listing in listings:
+        document = listing.document
+        is_global = any(document is firsts.get(file) for file in global_files())
+        if listing.keys[0] == "plugins":
+            why = 'opencode v1 does not read "plugins"; list it as "plugin": [[PACKAGE, OPTIONS]]'
+        elif top and is_global and document is not top:
+            why = f'on opencode v1 the "plugin" list of {top.name} replaces this one'
+        elif is_on("OPENCODE_PURE"):
+            why = "OPENCODE_PURE is set, so opencode v1 loads no plugin"
+        else:
+            holder = listing
+            continue
+        ignored.append((listing, why))
+    return Choice(holder, ignored)
+
+
+def _choice_of_v2(documents: list[Document], listings: list[Listing]) -> Choice:
+    """v2 loads the first install. A later entry replaces its options only if it names it alike."""
+    at = {(each.document, each.keys): each for each in listings}
+    holder: Listing | None = None
+    switched_off = None
+    ignored = []
+    for document in documents:
+        for name in LISTS:
+            for index, entry in enumerate(document.entries(name)):
+                if entry in (f"-{NAME}", "-*"):
+                    switched_off = f'"{entry}" in {document.name} switches it off'
+                elif entry == "*":
+                    switched_off = None
+                elif listing := at.get((document, (name, index))):
+                    switched_off = None
+                    if holder and (why := _why_v2_keeps(holder, listing)):
+                        ignored.append((listing, why))
+                    else:
+                        holder = listing
+    if holder and switched_off:
+        return Choice(None, [*ignored, (holder, switched_off)])
+    return Choice(holder, ignored)
+
+
+def _why_v2_keeps(first: Listing, later: Listing) -> str | None:
+    if later.package == NAME:
+        return (
+            f"opencode v2 takes this name for the plugin that {first.document.name} loaded, and"
+            f' keeps the options there; list one package in both, such as "{NAME}@latest"'
+        )
+    if _target(first) != _target(later):
+        return (
+            f"opencode v2 loads only the first install, {first.package} in {first.document.name},"
+            " with the options there; list the same package in both, or remove one entry"
+        )
+    return None
+
+
+def _target(listing: Listing) -> str:
+    """v2 compares text, after making a URL or a relative path into an absolute path."""
+    if listing.package.startswith("file://"):
+        return f"{listing.place}{'/' if listing.package.endswith('/') else ''}"
+    return str(listing.place) if listing.package.startswith(("./", "../")) else listing.package

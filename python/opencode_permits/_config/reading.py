@@ -1,0 +1,120 @@
+"""The configs that apply in the working folder, as the installed opencode reads them."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from .._errors import PermitsError
+from .document import Document, Listing, read_all, read_leniently
+from .hosts import choice_of, global_list, unloadable
+from .installed import installed_line
+from .paths import (
+    CONTENT_VARIABLE,
+    Line,
+    config_files,
+    files_of,
+    global_files,
+    managed_files,
+    working_folder,
+)
+
+if TYPE_CHECKING:
+    from .options import Options
+
+Reader = Callable[[Iterable[Path], str | None, Path], list[Document]]
+
+
+class Reading(NamedTuple):
+    line: Line
+    documents: list[Document]
+    holder: Listing | None
+    """The entry whose options hold."""
+    ignored: list[tuple[Listing, str]]
+
+    def options(self) -> "Options":
+        from .options import Options
+
+        return self.holder.checked() if self.holder else Options()
+
+    def check_all(self) -> None:
+        """Options that are overridden here can hold in another folder, so they must be valid."""
+        for document in self.documents:
+            for listing in document.listings():
+                listing.checked()
+
+    def faults(self) -> list[str]:
+        """Why the plugin will not load, although a config lists it."""
+        if self.holder:
+            fault = unloadable(self.holder, self.line)
+            return [f"{self.holder.document.name}: {fault}"] if fault else []
+        return [f"{each.document.name}: {why}" for each, why in self.ignored + self._unread()]
+
+    def surprises(self) -> Iterator[str]:
+        """What the user would not expect from the order of the configs, given that one holds."""
+        if not self.holder:
+            return
+        for listing, why in self.ignored + self._unread():
+            if listing.options != self.holder.options:
+                yield f"the options in {listing.document.name} do not hold: {why}"
+        top = global_list(self.documents) if self.line == "v1" else None
+        if top and top.entries("plugin") and len(top.entries("plugin")) == len(top.listings()):
+            for other in self.documents:
+                is_below = other is not top and Path(other.name) in global_files()
+                if is_below and len(other.entries("plugin")) > len(other.listings()):
+                    yield (
+                        f"the list in {top.name} switches off the plugins in {other.name}; move"
+                        " the entry there"
+                    )
+
+    def replaced(self) -> list[Listing]:
+        """The entries that give way to the holder in the ordinary way, by rank."""
+        listings = {each.id: each for document in self.documents for each in document.listings()}
+        apart = {each.id for each in (self.holder, *(each for each, _ in self.ignored)) if each}
+        return [each for id, each in listings.items() if id not in apart]
+
+    def _unread(self) -> list[tuple[Listing, str]]:
+        """The entries in files that only the other host reads here."""
+        read, found = {each.name for each in self.documents}, []
+        why = f"opencode {self.line} does not read this file here"
+        for file in config_files():
+            with suppress(PermitsError):
+                if str(file) not in read:
+                    found += [(listing, why) for listing in Document.read(file).listings()]
+        return found
+
+
+def read_as(line: Line, read: Reader = read_all) -> Reading:
+    folder = working_folder()
+    documents = read(files_of(line), os.environ.get(CONTENT_VARIABLE), folder)
+    documents += read(managed_files(line), None, folder)
+    return Reading(line, documents, *choice_of(line, documents))
+
+
+def read_here(line: Line | None = None, read: Reader = read_all) -> Reading:
+    """With no opencode to ask, it is v1's reading, unless only v2 would load the plugin."""
+    if line := line or installed_line():
+        return read_as(line, read)
+    v1 = read_as("v1", read)
+    return v1 if v1.holder or not (v2 := read_as("v2", read)).holder else v2
+
+
+def config_for_sidecar() -> str | None:
+    """The entry that holds, as a config from which the sidecar works out a process's limit."""
+    holder = _holder_for_processes()
+    return holder.handed_over() if holder else None
+
+
+def _holder_for_processes() -> Listing | None:
+    """Asking opencode for its version costs memory, so that is done only if the answer matters."""
+    with suppress(PermitsError):  # The fault may be in a file that the installed host never reads.
+        v1, v2 = read_as("v1", read_leniently).holder, read_as("v2", read_leniently).holder
+        if _limits_for_processes(v1) == _limits_for_processes(v2):
+            return v1 or v2
+    return read_here(read=read_leniently).holder
+
+
+def _limits_for_processes(listing: Listing | None) -> object:
+    options = listing.options if listing else {}
+    return (options.get("turn"), options.get("pools")) if isinstance(options, dict) else options
