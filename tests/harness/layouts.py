@@ -30,7 +30,6 @@ class Layouts:
         self.written = {}
         self._numbers = count(1)
         self.env = {}
-        (home / "gone").mkdir()
         for name in ("config.json", *NAMES):
             self._maybe(0.45, home / ".config/opencode" / name)
         self._maybe(0.2, home / ".opencode" / self.random.choice(NAMES))

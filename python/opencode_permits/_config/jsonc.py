@@ -100,8 +100,11 @@ def remove(text: str, keys: Keys) -> list[Edit]:
     # The space before it goes too, unless that would pull what follows into a `//` comment.
     before = len(text[:start].rstrip())
     ends_line = re.compile(r"[ \t]*,?[ \t]*[\r\n]").match(text, end)
-    on_own_line = _LINE_END.search(text, before, start)
-    return sorted([*edits, Edit(start if on_own_line and not ends_line else before, end)])
+    in_comment = any(
+        match[0].startswith("//") and match.end() >= before
+        for match in _COMMENT.finditer(_lines(text), outer.start, start)
+    )
+    return sorted([*edits, Edit(start if in_comment and not ends_line else before, end)])
 
 
 def _number(text: str) -> float:
