@@ -209,7 +209,7 @@ def test_an_entry_on_this_machine_is_known_by_what_it_holds(tmp_path):
     with tarfile.open(tmp_path / "x.tgz", "w:gz") as archive:
         archive.add(folder, "package")
     (tmp_path / "bad.tgz").write_text("no archive")
-    for package in (folder.as_uri(), f"git+{folder.as_uri()}#main", "./my projé", "file:x.tgz"):
+    for package in (folder.as_uri(), "./my projé", "file:x.tgz"):
         assert is_ours(package, tmp_path), package
     assert not is_ours("file:bad.tgz", tmp_path)
 

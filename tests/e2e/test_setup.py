@@ -4,6 +4,9 @@ import json
 import shutil
 import subprocess
 import tarfile
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import pytest
 
@@ -87,24 +90,33 @@ def test_doctor_gives_the_words_of_a_v1_that_refuses_the_config(sidecar):
     assert "missing.txt" in loaded
 
 
-@pytest.mark.parametrize("kind", ["git", "bare git", "tarball"])
-def test_a_package_that_setup_lists_loads(line, kind, sidecar, tmp_path):
-    """None of these says in its name what it is, and a bare repository shows no package.json."""
+@pytest.fixture
+def packages(sidecar, tmp_path):
+    """The plugin in three kinds of package. None says in its name what it is."""
     package = shutil.copytree(plugin_path(sidecar.command), tmp_path / "package")
     manifest = json.loads((package / "package.json").read_text())
     manifest["exports"]["./server"] = "./index.ts"
     (package / "package.json").write_text(json.dumps(manifest))
+    with tarfile.open(tmp_path / "limits.tgz", "w:gz") as archive:
+        archive.add(package, "package")
+    git = ["git", "-C", package, "-c", "user.name=a", "-c", "user.email=a@example.org"]
+    for args in ("init -q", "add .", "commit -qm a", "clone -q --bare . ../bare"):
+        subprocess.run([*git, *args.split()], check=True)
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as web:
+        Thread(target=web.serve_forever, args=[0.05]).start()
+        yield {
+            "git": f"git+{(tmp_path / 'bare').as_uri()}",
+            "tarball": tmp_path / "limits.tgz",
+            "URL": f"http://127.0.0.1:{web.server_port}/limits.tgz",
+        }
+        web.shutdown()
+
+
+@pytest.mark.parametrize("kind", ["git", "tarball", "URL"])
+def test_a_package_that_setup_lists_loads(line, kind, packages, sidecar):
     user = User(line, sidecar)
-    if kind == "tarball":
-        spec = "../limits.tgz"
-        with tarfile.open(user.project / spec, "w:gz") as archive:
-            archive.add(package, "package")
-    else:
-        git = ["git", "-C", package, "-c", "user.name=a", "-c", "user.email=a@example.org"]
-        for args in ("init -q", "add .", "commit -qm a", "clone -q --bare . ../bare"):
-            subprocess.run([*git, *args.split()], check=True)
-        spec = f"git+{(package if kind == 'git' else tmp_path / 'bare').as_uri()}"
-    user.cli("setup", "--project", "--package", spec)
+    user.cli("setup", "--project", "--package", packages[kind])
     config = user.project / "opencode.json"
     options = json.dumps({"sidecar": {"command": str(sidecar.command)}})
     config.write_text(config.read_text().replace('{"auto": true}', options))
@@ -112,6 +124,15 @@ def test_a_package_that_setup_lists_loads(line, kind, sidecar, tmp_path):
     assert found["plugin"] == f"ok: listed in {config}"
     assert found["loaded"].startswith("ok: opencode loads version"), found
     assert "node_modules" in found["loaded"]
+
+
+def test_a_url_that_names_nothing_is_known_once_opencode_has_installed_it(line, packages, sidecar):
+    user = User(line, sidecar)
+    entry = [packages["URL"], {"sidecar": {"command": str(sidecar.command)}}]
+    (user.project / "opencode.json").write_text(json.dumps({"plugin": [entry]}))
+    assert user.cli("check", check=False).returncode == 1
+    assert user.doctor()["loaded"].startswith("ok: opencode loads version")
+    assert json.loads(user.cli("check", "--json").stdout)["package"] == packages["URL"]
 
 
 def test_on_v2_a_bare_name_does_not_replace_the_options_of_what_has_loaded(sidecar):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .._config import editing
 from .._config.document import Document, Listing, ListName, read_leniently
-from .._config.hosts import global_list, unloadable
+from .._config.hosts import global_list, hidden_by, unloadable
 from .._config.packages import NAME, is_ours, is_path, is_tarball, place_of
 from .._config.paths import (
     FOLDER_VARIABLE,
@@ -65,14 +65,21 @@ def list_plugin(project: bool, line: Line | None, spec: str | None) -> None:
 
 
 def unlist_plugin(project: bool, line: Line | None) -> None:
-    listed = [document for document in _documents(project) if document.listings()]
-    # Nothing is saved until every edit has been made, so a fault leaves all as it was.
-    edits = [(document, editing.without_entries(document)) for document in listed]
+    documents = _documents(project)
+    listed = [document for document in documents if document.listings()]
+    # Nothing is saved until every edit has been made, so a fault leaves all as it was. A list that
+    # switches other plugins off stays, even if empty, so that no other plugin starts to load.
+    edits = [
+        (each, editing.without_entries(each, keep_list=bool(hidden_by(each, documents))))
+        for each in listed
+    ]
     for document, edited in edits:
         options = editing.options_text(document.listings()[-1])
         _save(edited)
         say(f"Removed the plugin from {document.name}")
-        say(f"Its options were {' '.join(options.splitlines())}")
+        say(f"Its options were {options}".replace("\r\n", "\n"))
+        for other in hidden_by(edited, documents) if not edited.entries("plugin") else ():
+            say(f'On v1 its empty "plugin" list still switches off the plugins in {other.name}')
     if not listed:
         where = "this folder's config" if project else "the global config"
         say(f"The plugin is not listed in {where}")

@@ -26,12 +26,11 @@ def with_package(listing: Listing, package: str) -> Document:
     return _edited(listing.document, [jsonc.Edit(*span, jsonc.dump(package))])
 
 
-def without_entries(document: Document) -> Document:
+def without_entries(document: Document, *, keep_list: bool = False) -> Document:
     while listings := document.listings():
         name, _ = listings[-1].keys
         document = _edited(document, jsonc.remove(document.filled.text, listings[-1].keys))
-        # An empty list is not harmless: on v1 it can replace the list of another global config.
-        if not document.entries(name):
+        if not document.entries(name) and not (keep_list and name == "plugin"):
             document = _edited(document, jsonc.remove(document.filled.text, (name,)))
     return document
 

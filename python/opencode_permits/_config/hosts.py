@@ -51,6 +51,24 @@ def global_list(documents: list[Document]) -> Document | None:
     return next((having[file] for file in reversed(global_files()) if file in having), None)
 
 
+def hidden_by(document: Document, documents: list[Document]) -> list[Document]:
+    """The global configs with other plugins, which the list in `document` switches off on v1."""
+    files = global_files()
+    if Path(document.name) not in files or "plugin" not in document.data:
+        return []
+    below = files[: files.index(Path(document.name))]
+    return [each for each in documents if Path(each.name) in below and _has_others(each)]
+
+
+def is_ours_alone(document: Document) -> bool:
+    return bool(document.entries("plugin")) and not _has_others(document)
+
+
+def _has_others(document: Document) -> bool:
+    ours = [each for each in document.listings() if each.keys[0] == "plugin"]
+    return len(document.entries("plugin")) > len(ours)
+
+
 def _choice_of_v1(documents: list[Document], listings: list[Listing]) -> Choice:
     """v1 loads every install, and the shim lets the last one act."""
     # A global file can be read a second time, as a project's. Only its first reading is replaced.

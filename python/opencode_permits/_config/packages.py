@@ -3,8 +3,12 @@
 import json
 import os
 import re
+import subprocess
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote
+
+from .paths import cache_folder
 
 NAME = "opencode-permits"
 
@@ -50,19 +54,37 @@ def is_ours(package: str, folder: Path) -> bool:
         return True
     if _OUR_URL.search(re.split("[#?]", package)[0]):
         return True
-    place = place_of(package, folder)
-    return place is not None and _name_in(place) == NAME
+    if place := place_of(package, folder):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            return bool(json.loads(_manifest_in(place, package))["name"] == NAME)
+    return ":" in package and _was_installed_as_ours(package)
 
 
-def _name_in(place: Path) -> object:
-    import tarfile
+def _manifest_in(place: Path, package: str) -> bytes:
+    if package.startswith("git+"):
+        show = ["git", "-C", str(place), "show", "HEAD:package.json"]  # It may have no checkout.
+        return subprocess.run(show, stdin=subprocess.DEVNULL, capture_output=True).stdout
+    if not (is_tarball(place.name) and place.is_file()):
+        return ((place.parent if place.name == "index.ts" else place) / "package.json").read_bytes()
+    import tarfile  # slow to import, and seldom needed
 
-    try:
-        if not (is_tarball(place.name) and place.is_file()):
-            folder = place.parent if place.name == "index.ts" else place
-            return json.loads((folder / "package.json").read_bytes())["name"]
-        with tarfile.open(place) as archive:
-            manifest = archive.extractfile("package/package.json")
-            return manifest and json.load(manifest)["name"]
-    except (OSError, EOFError, ValueError, KeyError, TypeError, tarfile.TarError):
-        return None
+    with suppress(EOFError, tarfile.TarError), tarfile.open(place) as archive:
+        if manifest := archive.extractfile("package/package.json"):
+            return manifest.read()
+    return b""
+
+
+def _was_installed_as_ours(url: str) -> bool:
+    """A URL need not say what it holds, but opencode's cache does once opencode has started."""
+    cache = cache_folder()
+    with suppress(OSError, ValueError):
+        v1 = cache / "packages" / url / "package.json"
+        v2 = [
+            *(cache / "npm" / url).glob("*/package.json"),
+            *cache.glob("npm/git-*/*/package.json"),
+        ]
+        for manifest in (v1, *v2):
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                if json.loads(manifest.read_bytes())["dependencies"][NAME] == url:
+                    return True
+    return False

@@ -20,6 +20,10 @@ def global_folder() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "opencode")
 
 
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "opencode")
+
+
 def global_files() -> list[Path]:
     """v1 reads these as one config. v2 reads no plugin from the first."""
     return [global_folder() / name for name in ("config.json", *NAMES)]

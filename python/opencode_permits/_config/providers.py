@@ -5,7 +5,6 @@ that opencode downloads.
 """
 
 import json
-import os
 from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 from .._text import printable
 from .document import Document
 from .options import ANY_PROVIDER, Options
+from .paths import cache_folder
 
 _LM_STUDIO_URL = "http://127.0.0.1:1234/v1"
 
@@ -68,9 +68,8 @@ def unknown_keys(options: Options, documents: list[Document]) -> list[str]:
 
 def _built_in() -> list[str]:
     ids = Path(__file__).with_suffix(".txt").read_text().split()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "opencode")
     with suppress(OSError, ValueError, TypeError):
-        ids += map(str, json.loads((cache / "models.json").read_bytes()))
+        ids += map(str, json.loads((cache_folder() / "models.json").read_bytes()))
     return ids
 
 

@@ -8,14 +8,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .._errors import PermitsError
 from .document import Document, Listing, read_all, read_leniently
-from .hosts import choice_of, global_list, unloadable
+from .hosts import choice_of, global_list, hidden_by, is_ours_alone, unloadable
 from .installed import installed_line
 from .paths import (
     CONTENT_VARIABLE,
     Line,
     config_files,
     files_of,
-    global_files,
     managed_files,
     working_folder,
 )
@@ -32,6 +31,8 @@ class Reading(NamedTuple):
     holder: Listing | None
     """The entry whose options hold."""
     ignored: list[tuple[Listing, str]]
+    is_in_doubt: bool = False
+    """Whether the host is a guess, and the other one would choose another entry."""
 
     def options(self) -> "Options":
         from .options import Options
@@ -59,14 +60,17 @@ class Reading(NamedTuple):
             if listing.options != self.holder.options:
                 yield f"the options in {listing.document.name} do not hold: {why}"
         top = global_list(self.documents) if self.line == "v1" else None
-        if top and top.entries("plugin") and len(top.entries("plugin")) == len(top.listings()):
-            for other in self.documents:
-                is_below = other is not top and Path(other.name) in global_files()
-                if is_below and len(other.entries("plugin")) > len(other.listings()):
-                    yield (
-                        f"the list in {top.name} switches off the plugins in {other.name}; move"
-                        " the entry there"
-                    )
+        if top and is_ours_alone(top):
+            for other in hidden_by(top, self.documents):
+                yield (
+                    f'the "plugin" list in {top.name} switches off the plugins in {other.name};'
+                    " move the entry there, and delete this list"
+                )
+        if self.is_in_doubt:
+            yield (
+                "opencode is not on PATH, so the configs were read as v1 reads them. v2 reads them"
+                " differently here: give --host v2 to see how"
+            )
 
     def replaced(self) -> list[Listing]:
         """The entries that give way to the holder in the ordinary way, by rank."""
@@ -96,8 +100,10 @@ def read_here(line: Line | None = None, read: Reader = read_all) -> Reading:
     """With no opencode to ask, it is v1's reading, unless only v2 would load the plugin."""
     if line := line or installed_line():
         return read_as(line, read)
-    v1 = read_as("v1", read)
-    return v1 if v1.holder or not (v2 := read_as("v2", read)).holder else v2
+    v1, v2 = read_as("v1", read), read_as("v2", read)
+    if v1.holder is None:
+        return v2 if v2.holder else v1
+    return v1._replace(is_in_doubt=v2.holder is None or v2.holder.options != v1.holder.options)
 
 
 def config_for_sidecar() -> str | None:

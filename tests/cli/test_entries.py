@@ -1,0 +1,148 @@
+"""`setup` and `check` over arrangements of configs. They run in this process, for speed."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+from unittest.mock import patch
+
+import pytest
+from click.testing import CliRunner
+
+from opencode_permits._cli import main
+from opencode_permits._config.document import Document
+from opencode_permits._config.hosts import unloadable
+from opencode_permits._config.paths import plugin_folder
+from opencode_permits._config.reading import read_as
+from tests.harness.layouts import Layouts
+
+URL = "git+https://example.org/me/opencode-permits"
+TWO = {"tool": {"concurrency": 2}}
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    (tmp_path / "app").mkdir()
+    monkeypatch.chdir(tmp_path / "app")
+    with patch.dict(os.environ, {"HOME": str(tmp_path), "PATH": os.defpath}, clear=True):
+        yield tmp_path
+
+
+def cli(*args, status=0):
+    done = CliRunner().invoke(main, args, catch_exceptions=False)
+    assert done.exit_code == status, done.output
+    return done.output
+
+
+def write(file, **config):
+    file = Path(file).expanduser()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(json.dumps(config))
+    return file
+
+
+def read(file):
+    return Document.read(Path(file).expanduser()).data
+
+
+@pytest.mark.parametrize("line", ["v1", "v2"])
+@pytest.mark.parametrize("seed", range(12))
+def test_after_setup_the_plugin_loads_or_the_user_is_told(seed, line, home, monkeypatch):
+    layouts = Layouts(seed, home, [plugin_folder(), plugin_folder()])
+    os.environ.update(layouts.env)
+    monkeypatch.chdir(layouts.project())
+    where = "--project" if seed % 3 == 0 else "--global"
+    said = CliRunner().invoke(main, ["setup", where, "--host", line], catch_exceptions=False)
+    holder = read_as(line).holder
+    if said.exit_code:
+        assert 'under "plugins", which opencode v1 does not read' in said.output
+    elif holder is None or unloadable(holder, line):
+        assert "warning: " in said.output
+    else:
+        assert "already listed" in cli("setup", where, "--host", line)
+    cli("setup", "--remove", where, "--host", line)
+    assert "is not listed in" in cli("setup", "--remove", where, "--host", line)
+
+
+def test_a_package_replaces_the_path_and_then_stays():
+    config = write("~/.config/opencode/opencode.json", plugin=[[str(plugin_folder()), TWO]])
+    cli("setup", "--package", URL)
+    assert "already listed" in cli("setup")
+    cli("setup", "--project", "--host", "v1")
+    assert read(config) == read("opencode.json") == {"plugin": [[URL, TWO]]}
+
+
+@pytest.mark.parametrize(
+    ("spec", "message"),
+    [
+        (" ", "give a git URL"),
+        ("./none.tgz", "does not exist"),
+        ("..", "is not the package opencode-permits"),
+        ("opencode-permit", "which is not opencode-permits"),
+    ],
+)
+def test_a_bad_package_is_refused(spec, message, home):
+    assert message in cli("setup", "--package", spec, status=1)
+    assert not (home / ".config").exists()
+
+
+def test_from_a_cache_setup_writes_no_path(home):
+    os.environ["OPENCODE_PERMITS_PACKAGE"] = str(home / ".npm/_npx/node_modules/opencode-permits")
+    assert "setup --package SPEC" in cli("setup", status=1)
+    cli("setup", "--package", URL)
+    assert "already listed" in cli("setup")
+    assert read("~/.config/opencode/opencode.json") == {"plugin": [[URL, {"auto": True}]]}
+
+
+def test_a_path_in_a_tracked_file_is_warned_of():
+    subprocess.run(["git", "init", "-q"], check=True)
+    assert "warning" not in cli("setup", "--project")
+    subprocess.run(["git", "add", "opencode.json"], check=True)
+    assert "git tracks" in cli("setup", "--project")
+    assert "warning" not in cli("setup", "--project", "--package", URL)
+
+
+def test_a_secret_is_not_copied_into_the_project(home):
+    config = write("~/.config/opencode/opencode.json", plugin=[[URL, {"priority": "{env:P}"}]])
+    os.environ["P"] = "high"
+    cli("setup", "--project")
+    assert json.loads(Path("opencode.json").read_text()) == json.loads(config.read_text())
+    assert json.loads(cli("check", "--json"))["options"] == {"priority": "high"}
+
+
+def test_setup_works_where_a_variable_is_not_set_and_check_names_it():
+    Path("opencode.json").write_text(saved := '{"server": {"port": {env:PORT}}}')
+    cli("setup", "--project")
+    assert "{env:PORT} has no value here" in cli("check", status=1)
+    os.environ["PORT"] = "1"
+    assert "opencode.json: ok" in cli("check")
+    cli("setup", "--project", "--remove")
+    assert Path("opencode.json").read_text() == saved
+
+
+def test_an_entry_that_the_first_release_put_where_v1_ignores_it_is_mended():
+    write("~/.config/opencode/opencode.json", plugin=[[str(plugin_folder()), TWO]])
+    config = write("~/.config/opencode/opencode.jsonc", plugin=["other"])
+    assert f"list of {config} replaces this one" in cli("check", "--host", "v1", status=1)
+    cli("setup", "--host", "v1")
+    assert read(config) == {"plugin": ["other", [str(plugin_folder()), TWO]]}
+    assert json.loads(cli("check", "--host", "v1", "--json"))["warnings"] == []
+
+
+def test_a_list_that_switches_other_plugins_off_is_named_and_stays():
+    others = write("~/.config/opencode/config.json", plugin=["other"])
+    config = write("~/.config/opencode/opencode.json", plugin=[URL])
+    assert f"switches off the plugins in {others}" in cli("check", "--host", "v1")
+    assert f"switches off the plugins in {others}" in cli("setup", "--remove")
+    assert read(config) == {"plugin": []}
+
+
+def test_with_no_opencode_to_ask_check_says_when_the_host_matters():
+    write("~/.config/opencode/config.json", plugin=[URL])
+    assert "give --host v2" in cli("check")
+    assert "v2 does not read this file" in cli("check", "--host", "v2", status=1)
+
+
+def test_a_windows_url_is_not_taken_for_a_path_below_the_project():
+    write("opencode.json", plugin=["file:///C:/My%20Tools/opencode-permits/plugin"])
+    assert f"it lists {Path('C:/My Tools/opencode-permits/plugin')}, which is gone" in cli("check")
