@@ -126,13 +126,28 @@ def test_a_package_that_setup_lists_loads(line, kind, packages, sidecar):
     assert "node_modules" in found["loaded"]
 
 
+def list_by_hand(user, package):
+    entry = [package, {"sidecar": {"command": str(user.sidecar.command)}}]
+    (user.project / "opencode.json").write_text(json.dumps({"plugin": [entry]}))
+
+
 def test_a_url_that_names_nothing_is_known_once_opencode_has_installed_it(line, packages, sidecar):
     user = User(line, sidecar)
-    entry = [packages["URL"], {"sidecar": {"command": str(sidecar.command)}}]
-    (user.project / "opencode.json").write_text(json.dumps({"plugin": [entry]}))
-    assert user.cli("check", check=False).returncode == 1
+    list_by_hand(user, packages["git"])
     assert user.doctor()["loaded"].startswith("ok: opencode loads version")
-    assert json.loads(user.cli("check", "--json").stdout)["package"] == packages["URL"]
+    shutil.rmtree(packages["tarball"].with_name("bare"))  # as if it were on another machine
+    assert json.loads(user.cli("check", "--json").stdout)["package"] == packages["git"]
+
+
+def test_on_v2_a_web_address_needs_the_name_before_it(packages, sidecar):
+    user = User(V2, sidecar)
+    shutil.copy(packages["tarball"], packages["tarball"].with_name("opencode-permits-1.tgz"))
+    list_by_hand(user, packages["URL"].replace("limits", "opencode-permits-1"))
+    found = user.doctor()
+    assert "installs this URL only if" in found["plugin"]
+    assert found["loaded"].startswith("fault: opencode does not load the plugin")
+    user.cli("setup", "--project")
+    assert user.doctor()["loaded"].startswith("ok: opencode loads version")
 
 
 def test_on_v2_a_bare_name_does_not_replace_the_options_of_what_has_loaded(sidecar):

@@ -9,7 +9,7 @@ from pathlib import Path
 from .._config import editing
 from .._config.document import Document, Listing, ListName, read_leniently
 from .._config.hosts import global_list, hidden_by, unloadable
-from .._config.packages import NAME, is_ours, is_path, is_tarball, place_of
+from .._config.packages import NAME, is_ours, is_path, is_tarball, is_web_address, place_of
 from .._config.paths import (
     FOLDER_VARIABLE,
     PACKAGE_VARIABLE,
@@ -151,7 +151,8 @@ def _package(
         return _as_entry(spec.strip(), document.folder)
     # The user chose that package. Also, v2 heeds a second entry only if it names the same one.
     if model and not is_path(model.package):
-        return model.package
+        needs_name = unloadable(model, line) is not None
+        return f"{NAME}@{model.package}" if needs_name else model.package
     if not os.environ.get(PACKAGE_VARIABLE):
         same = listing and listing.place == plugin_folder() and not unloadable(listing, line)
         return listing.package if listing and same else str(plugin_folder())
@@ -171,7 +172,7 @@ def _as_entry(spec: str, folder: Path) -> str:
     is_file_name = is_tarball(spec) and (here / spec).is_file()
     place = here / spec if is_file_name else place_of(spec, here)
     if place is None:
-        if is_ours(spec, folder):
+        if is_ours(spec, folder) and not is_web_address(spec):
             return spec
         if _PACKAGE_NAME.fullmatch(spec):
             # It is more likely a slip than a fork, and opencode would run whatever has that name.

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .document import LISTS, Document, Listing
-from .packages import NAME, is_path, is_tarball
+from .packages import NAME, is_path, is_tarball, is_web_address
 from .paths import Line, global_files, is_on
 
 
@@ -31,6 +31,8 @@ def choice_of(line: Line, documents: list[Document]) -> Choice:
 
 def unloadable(listing: Listing, line: Line | None) -> str | None:
     """Why opencode will drop this entry, which it does without a word."""
+    if line == "v2" and is_web_address(listing.package):
+        return f'opencode v2 installs this URL only if it is listed as "{NAME}@{listing.package}"'
     place = listing.place
     if place is None or not is_path(listing.package):
         return None

@@ -27,6 +27,11 @@ def is_path(package: str) -> bool:
     return bool(_PATH.match(package))
 
 
+def is_web_address(package: str) -> bool:
+    """v2 takes one for a module and never installs it, unless a name and "@" come first."""
+    return package.startswith(("http://", "https://"))
+
+
 def is_tarball(package: str) -> bool:
     return bool(_TARBALL.search(package))
 
@@ -78,11 +83,7 @@ def _was_installed_as_ours(url: str) -> bool:
     """A URL need not say what it holds, but opencode's cache does once opencode has started."""
     cache = cache_folder()
     with suppress(OSError, ValueError):
-        v1 = cache / "packages" / url / "package.json"
-        v2 = [
-            *(cache / "npm" / url).glob("*/package.json"),
-            *cache.glob("npm/git-*/*/package.json"),
-        ]
+        v1, v2 = cache / "packages" / url / "package.json", cache.glob("npm/git-*/*/package.json")
         for manifest in (v1, *v2):
             with suppress(OSError, ValueError, KeyError, TypeError):
                 if json.loads(manifest.read_bytes())["dependencies"][NAME] == url:
