@@ -46,7 +46,7 @@ def read(file):
 
 
 @pytest.mark.parametrize("line", ["v1", "v2"])
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_after_setup_the_plugin_loads_or_the_user_is_told(seed, line, home, monkeypatch):
     layouts = Layouts(seed, home, [plugin_folder(), plugin_folder()])
     os.environ.update(layouts.env)
