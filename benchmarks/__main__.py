@@ -9,6 +9,7 @@ from . import (
     order,
     precache,
     real_work,
+    shared,
     speed,
     tokens,
     turns,
@@ -24,6 +25,7 @@ OTHERS += [learning.quota, learning.outages, learning.llama_auto]
 OTHERS += [order.subagent_gaps, order.one_question, history.report]
 OTHERS += [machine.nine_runs, machine.outside_program, machine.cpu_bound, machine.light_burst]
 OTHERS += [machine.watching, real_work.real_work, real_work.days_mix]
+OTHERS += shared.ALL
 BY_NAME = {measure.__name__: measure for measure in SPEED + OTHERS}
 
 names = list(BY_NAME) if sys.argv[1:] == ["all"] else sys.argv[1:]

@@ -93,6 +93,8 @@ def test_limit_says_what_was_meant_and_that_zero_is_no_limit(running):
         " To undo it: opencode-permits limit subagent --reset",
         "You may have meant:",
         "  opencode-permits limit subagent:machine 1",
+        "There is no subagent:machine until the plugin's options have this:",
+        '  "subagent": {"concurrency": 1}',
     ]
     running.connect().hold("a", "builds")
     done = running.cli("limit", "builds", 0)

@@ -130,7 +130,8 @@ def test_priorities_decide_who_goes_first_and_outlast_the_sidecar(sidecar):
 
 @pytest.mark.timeout(30)
 def test_a_request_that_is_too_long_is_an_error_and_not_a_wait(running, monkeypatch):
-    monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", " " * (5 << 20))
+    config = {"plugin": [["opencode-permits", {"priority": " " * (5 << 20)}]]}
+    monkeypatch.setenv("OPENCODE_CONFIG_CONTENT", json.dumps(config))
     with pytest.raises(permits.PermitsError, match="too long"):
         permits.pool("p").__enter__()
 

@@ -238,3 +238,9 @@ VALUES = st.recursive(
 @given(VALUES, st.sampled_from([None, 2]))
 def test_plain_json_reads_as_json_does(value, indent):
     assert jsonc.parse(json.dumps(value, indent=indent, ensure_ascii=False) + "// end") == value
+
+
+def test_a_syntax_error_beside_a_password_does_not_quote_it(tmp_path):
+    with pytest.raises(PermitsError, match="line 1") as raised:
+        Document.parse('{"url": "redis://:a"secret@host"}', "opencode.json", tmp_path)
+    assert "secret" not in str(raised.value)

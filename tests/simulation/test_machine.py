@@ -268,6 +268,32 @@ async def test_a_background_watcher_that_fills_the_budget_fails_nothing():
 
 
 @on_a_loop
+async def test_a_busy_background_shell_fails_nothing_and_keeps_nobody_out_for_ever():
+    computer = Computer(cores=2)
+    shim = computer.shim(machine=AUTO)
+    for name in "ab":
+        busy = computer.run(shim, name, Program(300, FOR_EVER, cores=2))
+        await computer.pass_time(1)
+        shim.update(busy.call, shell=name)
+    job = computer.run(shim, "hog", Program())
+    await computer.finish([job], within=330)
+    assert job.waited > 120
+
+
+@on_a_loop
+async def test_an_agent_does_not_go_first_for_being_started_by_a_heavy_command():
+    computer, models = Computer(), {"p": {"concurrency": 1}}
+    person = computer.shim(machine=AUTO, models=models)
+    batch = computer.run(person, "./batch.sh", Program(300, FOR_EVER))
+    await computer.pass_time(2)
+    nested = computer.shim(under=batch.leases, models=models)
+    requests = [nested.request(["a"]), person.request(["me"]), nested.request(["b"])]
+    await settle()
+    requests[0].end()
+    assert await admitted(*requests[1:]) == [True, False]
+
+
+@on_a_loop
 async def test_a_nested_agents_commands_have_their_own_weight_and_count_once():
     computer = Computer()
     agent = Program(300, FOR_EVER, cores=0.2)

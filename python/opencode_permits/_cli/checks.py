@@ -15,6 +15,7 @@ from .._config.packages import is_path
 from .._config.paths import PACKAGE_VARIABLE, Line, plugin_folder
 from .._config.providers import configured, provider_named, unknown_keys
 from .._config.reading import Reading, read_here
+from .._config.shared import redacted
 from .._config.validate import cautions
 from .._errors import NotLoadedError, OutOfReachError, PermitsError
 from .._home import home
@@ -26,6 +27,7 @@ from .._version import VERSION
 from .loading import Refused, Unanswered, load_in
 from .opencode import OLDEST, Version, dotted, version_of
 from .output import tell
+from .shared import shared_findings
 
 
 class Finding(NamedTuple):
@@ -59,6 +61,7 @@ def findings() -> Iterator[Finding]:
         warnings = cautions(options) + unknown_keys(options, reading.documents)
         yield from (Finding("note", "options", warning) for warning in warnings)
         yield from _model_servers(options, reading.documents)
+        yield from shared_findings(options)
     yield from _sidecar()
 
 
@@ -121,7 +124,7 @@ def _asked(line: Line, reading: Reading | None) -> Finding:
         detail = f"opencode loads version {seen.version} from {seen.folder}"
         if holder is None or seen.options == holder.options:
             return Finding("ok", "loaded", detail)
-        detail += f", but with {json.dumps(seen.options, ensure_ascii=False)}"
+        detail += f", but with {redacted(json.dumps(seen.options, ensure_ascii=False))}"
         fix = "look for another entry with `opencode debug config`, and in the plugins folders"
         return Finding(
             "fault", "loaded", f"{detail}, not the options in {holder.document.name}", fix

@@ -11,7 +11,7 @@ import click
 
 from .._home import store_file
 from .._text import duration
-from .install import documents_here
+from .install import options_here
 from .output import say
 
 if TYPE_CHECKING:
@@ -35,10 +35,8 @@ def explain(command: tuple[str, ...]) -> None:
       opencode-permits explain -- cargo test
       opencode-permits explain -- 'cd app && npm t | tail'
     """
-    from .._config.document import in_force
-
     line = command[0] if len(command) == 1 else shlex.join(command)
-    options = in_force(documents_here())
+    options = options_here()
     reasons = [text for name, pool in options.pools.items() for text in _pool(name, pool, line)]
     say("\n".join([*(reasons or ["It takes no named pool."]), *_machine(options.machine, line)]))
 

@@ -136,12 +136,6 @@ def _in_file(file: Path, host: Line | None) -> "tuple[Listing, list[Document], l
     return listings[-1], [document], []
 
 
-def documents_here() -> "list[Document]":
-    from .._config.reading import read_here
-
-    return read_here().documents
-
-
 def options_here() -> "Options":
     from .._config.reading import read_here
 

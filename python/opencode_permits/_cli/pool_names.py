@@ -11,6 +11,11 @@ _FIELDS = {
     "requestsPerMinute": "requests-per-minute",
     "tokensPerMinute": "tokens-per-minute",
 }
+_OPTIONS = {
+    "subagent:machine": '"subagent": {{"concurrency": {0}}}',
+    BUDGET: '"machine": {{"memory": "{0}MB"}}',
+    CORES: '"machine": {{"cpus": {1:g}}}',
+}
 
 
 def exists(name: str, in_use: list[str], options: Options) -> bool:
@@ -35,11 +40,7 @@ def _standing(options: Options) -> list[str]:
 
 def option_for(pool: str, limit: int) -> str | None:
     """What opencode.json must have for there to be such a pool."""
-    return {
-        "subagent:machine": f'"subagent": {{"concurrency": {limit}}}',
-        BUDGET: f'"machine": {{"memory": "{limit}MB"}}',
-        CORES: f'"machine": {{"cpus": {limit / 100:g}}}',
-    }.get(pool)
+    return _OPTIONS[pool].format(limit, limit / 100) if pool in _OPTIONS else None
 
 
 def meant(name: str, in_use: list[str], options: Options) -> list[str]:
@@ -70,4 +71,6 @@ def meant(name: str, in_use: list[str], options: Options) -> list[str]:
     model = f"{_FIELDS[field]}:{key}"
     if key != name or key in options.models or model in in_use:
         return [model]
+    if name in _OPTIONS:
+        return []
     return get_close_matches(name, {*in_use, *options.pools} - {name}, n=1)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from .install import documents_here
+from .install import options_here
 from .output import json_option, print_json, say
 
 
@@ -20,11 +20,10 @@ def precache(as_json: bool) -> None:
       opencode-permits precache | less
     """
     from .._client.connection import ask_if_running
-    from .._config.document import in_force
     from .._config.options import PrecacheOptions
     from .._precache.block import build
 
-    options = in_force(documents_here()).precache
+    options = options_here().precache
     block = build(Path.cwd(), options or PrecacheOptions())
     warnings = list(block.warnings)
     if options is None:

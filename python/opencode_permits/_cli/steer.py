@@ -94,7 +94,7 @@ def limit(pool: str, limit: int | None, reset: bool) -> None:
       opencode-permits limit builds --reset
     """
     from .._client.connection import call
-    from .._policy.pools import is_within
+    from .._policy.pools import MACHINE_POOLS, is_within
 
     if reset == (limit is not None):
         raise click.UsageError("give either N or --reset")
@@ -107,6 +107,8 @@ def limit(pool: str, limit: int | None, reset: bool) -> None:
         _warn_if_unused(pool, limit, in_use)
         return
     say(f"{pool} follows its configured limits.")
+    if pool in MACHINE_POOLS:
+        say("Forgot what commands cost.")
     for row in rows:
         if is_within(row["name"], pool) and "note" in row:
             say(f"Forgot, of {row['name']}: {row['note']}.")
@@ -121,12 +123,11 @@ def _in_full(pool: str) -> str:
 
 
 def _options_here() -> "Options":
-    from .._config.document import in_force
     from .._config.options import Options
-    from .install import documents_here
+    from .install import options_here
 
     with suppress(PermitsError):  # A broken config must not keep a person from steering.
-        return in_force(documents_here())
+        return options_here()
     return Options()
 
 
@@ -140,7 +141,7 @@ def _amount(pool: str, limit: int) -> str:
 
 def _warn_if_unused(pool: str, limit: int, in_use: list[str]) -> None:
     from .._policy.pools import is_shared_name
-    from .pool_names import exists, meant
+    from .pool_names import exists, meant, option_for
     from .shared import is_shared
 
     options = _options_here()
@@ -153,6 +154,9 @@ def _warn_if_unused(pool: str, limit: int, in_use: list[str]) -> None:
         lines += ["You may have meant:", *(f"  {_again(name, str(limit))}" for name in pools)]
     else:
         lines += ["`opencode-permits status` gives pools' names."]
+    for name in [pool, *pools]:
+        if not exists(name, in_use, options) and (option := option_for(name, limit)):
+            lines += [f"There is no {name} until the plugin's options have this:", f"  {option}"]
     for line in lines:
         say(line, err=True)
 

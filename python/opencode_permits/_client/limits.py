@@ -33,10 +33,13 @@ def limit_query(pool: str | None) -> dict[str, object]:
 
 
 def config_query() -> dict[str, object]:
-    """Where the sidecar finds the options that apply to this process."""
+    """The options that apply to this process, for the sidecar to check."""
+    from .._config.reading import config_for_sidecar  # Slow to import, and not always needed.
+
     query: dict[str, object] = {
-        "files": [str(file) for file in config_files()],
-        "content": os.environ.get(CONTENT_VARIABLE),
+        # Which config counts, and what its placeholders mean, depends on this environment.
+        "files": [],
+        "content": config_for_sidecar(),
         "folder": str(Path.cwd()),
     }
     if (url := os.environ.get(URL_VARIABLE)) and may_share():  # release 0.1.0 would refuse it

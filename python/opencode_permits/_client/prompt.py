@@ -26,9 +26,10 @@ def system_prompt(
         yield env
         return
     from .._config import jsonc  # It is slow to import, and most callers give no prompt.
+    from .._config.placeholders import fill
 
     try:
-        config = jsonc.parse(env.get(CONTENT_VARIABLE, ""))
+        config = jsonc.parse(fill(env.get(CONTENT_VARIABLE, ""), Path(), env=env).text)
     except json.JSONDecodeError as error:
         raise PermitsError(f"{CONTENT_VARIABLE}, line {error.lineno}: {error.msg}") from None
     if not isinstance(config, dict) or not isinstance(config.get("instructions", []), list):

@@ -17,6 +17,7 @@ from . import jsonc
 from .packages import NAME, is_ours, place_of
 from .paths import CONTENT_VARIABLE
 from .placeholders import Filled, escaped, fill
+from .shared import redacted
 
 if TYPE_CHECKING:
     from .options import Options
@@ -187,10 +188,12 @@ def in_force(documents: list[Document]) -> "Options":
 
 
 def _explain(error: json.JSONDecodeError, text: str, filled: Filled) -> str:
-    """The place is in the file as written, and no variable's value is shown."""
+    """The place is in the file as written, and no variable's value or password is shown."""
     at = filled.as_written(error.pos)
     lines = re.split(r"\r\n?|\n", text[:at])
-    near = printable(re.split(r"[\r\n]", text[at:], maxsplit=1)[0].strip(), 20)
+    rest = re.split(r"[\r\n]", text[at:], maxsplit=1)[0]
+    has_password = redacted(lines[-1] + rest) != lines[-1] + rest
+    near = "" if has_password else printable(rest.strip(), 20)
     message = f"line {len(lines)}, column {len(lines[-1]) + 1}: {error.msg}"
     message += near and f", at `{near}`"
     empty = [

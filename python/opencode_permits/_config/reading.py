@@ -123,4 +123,6 @@ def _holder_for_processes() -> Listing | None:
 
 def _limits_for_processes(listing: Listing | None) -> object:
     options = listing.options if listing else {}
-    return (options.get("turn"), options.get("pools")) if isinstance(options, dict) else options
+    if not isinstance(options, dict):
+        return options
+    return [options.get(key) for key in ("turn", "pools", "shared")]

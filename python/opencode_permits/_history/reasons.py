@@ -46,7 +46,10 @@ class Reasons:
 
     def of(self, waiter: Stage) -> Reason:
         if blocked_by := self._scheduler.blocked_by(waiter):
-            return Reason(blocked_by[0].ahead_of(waiter) + 1, *self._state_of(blocked_by[0]))
+            pool = blocked_by[0]
+            # Of a shared pool's line, this ledger knows only this machine's part.
+            place = None if pool.key.shared else pool.ahead_of(waiter) + 1
+            return Reason(place, *self._state_of(pool))
         return Reason(None, wording.TAKING_STOCK)
 
 
@@ -79,6 +82,7 @@ def _state_of(pool: Pool[Stage]) -> tuple[str, str | None]:
 
 
 def _phrase(key: PoolKey) -> str:
+    key = pools.plain(key)
     # A model's key, or the name of a pool that is scoped, is what follows the kind in cli.md.
     _, colon, rest = key.partition(":")
     if phrase := _PHRASES.get(type(key)):

@@ -134,6 +134,7 @@ class MachinePool(PoolKey):
     """Memory or cores. Its holders weigh what they use, and what else uses it is `spent`."""
 
     __slots__ = ()
+    descendants_go_first = False
     lends = False
     gives_way = True
 

@@ -89,7 +89,7 @@ class ConfiguredLimit(Answer):
 
 @method("_process.limit")
 async def configured_limit(connection: Connection, params: LimitQuery) -> ConfiguredLimit:
-    """Read here, so that each waiting `run` need not hold pydantic and a parser in memory."""
+    """Checked here, so that each waiting `run` need not hold pydantic in memory."""
     options = await params.options()
     if params.pool is None:
         limit, why = turn_limit(options.turn, params.memory)
