@@ -112,6 +112,7 @@ def test_a_limit_of_the_users_own_gets_something_to_paste(file, events, paste):
         ([wait("requests:p/m#ab12", 60, "provider")], "No setting"),
         ([wait("requests:p", 60), refusals("requests:p/m", 1)], "No setting"),
         ([wait("tokens-per-minute:p", 60)], "still what p allows"),
+        ([wait("shared/team:tokens-per-minute:p", 60)], "still what p allows"),
         ([wait("memory:machine", 60, "machine")], "machine's memory"),
         ([wait("cpus:machine", 60, "machine")], "machine's cores"),
         ([wait("turn:machine", 60, "run")], "memory allows"),

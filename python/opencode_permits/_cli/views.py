@@ -81,7 +81,7 @@ def top_frame(
     running, waiting = rows_of(listing, trees)
     waits = {row["pool"]: row for row in stats["waits"]}
     # A pool that has just emptied is gone from the ledger, but its waits are still of interest.
-    live = {_family(pool) for pool in pools}
+    live = {_family(pool) for pool in listing["pools"]}
     idle = [{"name": name, "used": 0, "limit": None, "waiting": 0} for name in waits.keys() - live]
     pools = sorted(pools + idle, key=lambda pool: (-pool["waiting"], -pool["used"], pool["name"]))
     sections = [
@@ -161,7 +161,7 @@ def _names(row: Row) -> list[str]:
 
 
 def _megabytes(size: float) -> str:
-    return f"{size / 10**6:,.0f} MB"
+    return f"{max(size / 10**6, 1):,.0f} MB"
 
 
 def _short(name: str, width: int = 18) -> str:

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .families import MACHINE_KINDS, MODEL_KINDS, NO_POOL, OTHER, kind_of
+from .families import MACHINE_KINDS, MODEL_KINDS, NO_POOL, OTHER, kind_of, unshared
 from .tallies import Tally
 
 Topics = Mapping[str, list[Tally]]
@@ -135,7 +135,7 @@ def _too_many(refusals: list[Tally]) -> list[Tally]:
 
 def _model_key(tally: Tally) -> str:
     """As `models` has it, which is without the kind of pool and the account."""
-    return tally.name.partition(":")[2].partition("#")[0]
+    return unshared(tally.name).partition(":")[2].partition("#")[0]
 
 
 def _adaptive(key: str) -> str:

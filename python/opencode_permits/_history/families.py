@@ -5,6 +5,8 @@ pools that one option makes as one *family*. It goes by the public names in docs
 a key's class, because `metrics` gets only names from a running sidecar.
 """
 
+from .._policy.pools import is_shared_name
+
 RESTART = "(restart)"
 """Stands for a pool while a new sidecar takes stock, and grants nothing."""
 NO_POOL = "(no pool)"
@@ -15,9 +17,14 @@ MACHINE_KINDS = frozenset({"memory", "free-memory", "cpus"})
 MODEL_KINDS = frozenset({"requests", "tokens", "requests-per-minute", "tokens-per-minute"})
 
 
+def unshared(pool: str) -> str:
+    """The name that it would have on one machine."""
+    return pool.partition(":")[2] if is_shared_name(pool) else pool
+
+
 def kind_of(pool: str) -> str:
     """Empty for a pool that a user has named, since those names have no colon."""
-    kind, colon, _ = pool.partition(":")
+    kind, colon, _ = unshared(pool).partition(":")
     return kind if colon else ""
 
 
