@@ -3,10 +3,12 @@
 
 import manifest from "../package.json" with { type: "json" };
 import { home, Launcher, PATIENCE_MS, readEndpoint } from "./launcher.ts";
+import { BUILDING } from "./package.js";
 import { type Notification, Rpc } from "./rpc.ts";
 import type { Wire } from "./wire.ts";
 
 const PROTOCOL: Wire["protocol"] = 1;
+const STARTING = "waiting for the sidecar to start";
 const HANDSHAKE_MS = 3000;
 const NOTICE_AFTER_MS = 2000;
 const SHORTEST_PAUSE_MS = 50;
@@ -20,6 +22,8 @@ const LINGER_MS = 60_000;
 export interface Owner {
   needed(): boolean;
   command(): unknown;
+  /** Whether its work runs in an outage. */
+  mayGoWithout(): boolean;
   heartbeatMs(): number;
   /** Prepare a new connection. It counts as up once this resolves. */
   attach(rpc: Rpc): Promise<void>;
@@ -27,8 +31,8 @@ export interface Owner {
   down(): void;
   heartbeat(rpc: Rpc): Promise<unknown>;
   hear(notification: Notification): void;
-  /** Called again and again for as long as a slow start lasts. */
-  starting(): void;
+  /** Called again and again for as long as a slow start or a build lasts. */
+  starting(notice: string): void;
   /** Called again and again for as long as the outage lasts. */
   unavailable(why: string): void;
 }
@@ -43,6 +47,8 @@ export class Connection {
   #dialling = false;
   #beating = false;
   #mayReplace = true;
+  #wasUp = false;
+  #sawBuild = false;
   #cause = "it did not start";
   #lastToken: string | undefined;
   #timer: ReturnType<typeof setTimeout> | undefined;
@@ -92,6 +98,10 @@ export class Connection {
         const missing = (error as NodeJS.ErrnoException).code === "ENOENT";
         this.#cause = missing ? "it did not start" : (error as Error).message;
         this.#launcher.launch();
+        // Patience is for a sidecar that may come back. With no Python, none is coming.
+        if (this.#launcher.build?.fault && !this.#wasUp) {
+          this.#silentMs = Math.max(this.#silentMs, PATIENCE_MS);
+        }
         this.#report();
         pause = this.#launcher.isStarter
           ? SHORTEST_PAUSE_MS
@@ -125,6 +135,7 @@ export class Connection {
       clearTimeout(timeout);
     }
     this.rpc = rpc;
+    this.#wasUp = true;
     this.#silentMs = 0;
     this.#cause = "it does not answer";
     this.#owner.up(rpc);
@@ -170,14 +181,19 @@ export class Connection {
 
   #report(): void {
     const { starting, complaint } = this.#launcher;
-    if (starting && !this.rpc) {
-      if (this.#silentMs >= NOTICE_AFTER_MS && !complaint) this.#owner.starting();
-      return;
+    const build = this.rpc ? undefined : this.#launcher.build;
+    // The sidecar that follows a build has its own time to start.
+    if (this.#sawBuild && build && !build.running && !build.fault) this.#silentMs = 0;
+    this.#sawBuild = build?.running ?? false;
+
+    if (build?.running && !(build.doubt && this.#owner.mayGoWithout())) {
+      if (this.#silentMs >= NOTICE_AFTER_MS) this.#owner.starting(BUILDING);
+    } else if (starting && !this.rpc) {
+      if (this.#silentMs >= NOTICE_AFTER_MS && !complaint) this.#owner.starting(STARTING);
+    } else if (this.#silentMs >= PATIENCE_MS) {
+      const stuck = `${this.#cause}. Run \`opencode-permits stop\`; its log is in ${home()}`;
+      const why = (!this.rpc && complaint) || stuck;
+      this.#owner.unavailable(build?.doubt ?? `no sidecar for ${PATIENCE_MS / 1000} s: ${why}`);
     }
-    if (this.#silentMs < PATIENCE_MS) return;
-    const stuck = `${this.#cause}. Run \`opencode-permits stop\`; its log is in ${home()}`;
-    this.#owner.unavailable(
-      `no sidecar for ${PATIENCE_MS / 1000} s: ${(!this.rpc && complaint) || stuck}`,
-    );
   }
 }

@@ -5,12 +5,17 @@ import { existsSync, readFileSync } from "node:fs";
 import { homedir } from "node:os";
 import { join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
+import { Build } from "./build.ts";
+import { PACKAGE, variables } from "./package.js";
 import { type Start, Starts } from "./starts.ts";
 
 // The variable is for tests. python/opencode_permits/_timing.py reads it too.
 export const PATIENCE_MS = Number(process.env._OPENCODE_PERMITS_PATIENCE_MS) || 10_000;
 // A start that followed a failed one at once would only fail in the same way.
 const RETRY_AFTER_MS = 1000;
+// On Windows a detached process has no console, so the Python that its launcher starts would open
+// one, with a window. There the command is asked to detach itself, as _cli/sidecar.py explains.
+const DETACHES_ITSELF = process.platform === "win32";
 
 export function home(): string {
   const { OPENCODE_PERMITS_HOME, XDG_STATE_HOME } = process.env;
@@ -30,7 +35,9 @@ export class Launcher {
   complaint: string | undefined;
   /** Whether a sidecar that was started here still runs. */
   isStarter = false;
-  readonly #command: string[];
+  /** Where the command comes from, if it must be built first. */
+  readonly build: Build | undefined;
+  readonly #command: string[] | undefined;
   #start: Start | undefined;
   #movedAt = 0;
   #mayLaunch = false;
@@ -44,14 +51,16 @@ export class Launcher {
     return launcher;
   }
 
-  private constructor(command: string[]) {
+  private constructor(command: string[] | undefined) {
     this.#command = command;
+    this.build = command ? undefined : new Build(PATIENCE_MS);
   }
 
   /** Call once a sidecar has answered, or none is needed any more. */
   forget(): void {
     this.starting = false;
     this.complaint = this.#start = undefined;
+    this.build?.forget();
   }
 
   look(): void {
@@ -78,9 +87,11 @@ export class Launcher {
   /** Starts a sidecar, if the last look found that one is due and nobody else is sooner. */
   launch(): void {
     if (!this.#start || !this.#mayLaunch || this.isStarter) return;
+    const command = this.#command ?? this.build?.command();
+    if (!command) return;
     const [starts, number] = [new Starts(home()), this.#start.number + 1];
     if (performance.now() < this.#notBefore || !starts.claim(number)) return;
-    const [program = "", ...args] = this.#command;
+    const [program = "", ...args] = command;
     const ended = (complaint?: string, pid = 0) => {
       this.isStarter = false;
       this.complaint = complaint;
@@ -96,7 +107,8 @@ export class Launcher {
       );
     try {
       const child = spawn(program, [...args, "serve", "--background"], {
-        detached: true,
+        env: { ...variables(), _OPENCODE_PERMITS_DETACH: DETACHES_ITSELF ? "1" : undefined },
+        detached: !DETACHES_ITSELF,
         windowsHide: true,
         stdio: ["ignore", "ignore", "pipe"],
       });
@@ -122,11 +134,13 @@ export class Launcher {
   }
 }
 
-function commandFrom(configured: unknown): string[] {
+/** Undefined if the command is the one that a package builds. */
+function commandFrom(configured: unknown): string[] | undefined {
   // If the option is not valid, the default command is used. The sidecar that it starts checks
   // the options, and can tell the user what is wrong.
   const given = [configured].flat();
   if (given[0] && given.every((word) => typeof word === "string")) return given;
+  if (PACKAGE) return undefined;
   // The wheel puts this file in PREFIX/share/opencode-permits/plugin/sidecar/.
   const prefix = fileURLToPath(new URL("../../../..", import.meta.url));
   const installed = ["bin/opencode-permits", "Scripts/opencode-permits.exe"]

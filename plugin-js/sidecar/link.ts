@@ -4,19 +4,15 @@
 // docs/recovery.md has the rules, which the Python client's link follows too.
 
 import { Connection } from "./connection.ts";
+import { mayGoWithout, type Options } from "./outage.ts";
 import { type Notification, Refusal, type Rpc } from "./rpc.ts";
 import type { Notice, Plan, Reply, Verdict, Wire } from "./wire.ts";
 import { type Fact, failure, type Start, Work } from "./work.ts";
-
-type Options = Record<string, unknown> & {
-  sidecar?: { command?: unknown; onUnavailable?: unknown };
-};
 
 const LEASE_VARIABLE = "OPENCODE_PERMITS_LEASE";
 // A command is cut to this length to keep its frame within the sidecar's bound. No system runs
 // a longer one.
 const MAX_COMMAND = 256 * 1024;
-const STARTING = "waiting for the sidecar to start";
 // The sidecar can take a minute to tell a cap from an outage.
 const LONGEST_DOUBT_MS = 65_000;
 
@@ -45,13 +41,14 @@ export class Link {
     this.#connection = new Connection({
       needed: () => this.works.size > 0 || this.#awaited !== undefined,
       command: () => this.#inForce?.sidecar?.command,
+      mayGoWithout: () => mayGoWithout(this.#inForce),
       heartbeatMs: () => Math.min((this.#plan?.ttlMs ?? Infinity) / 3, 500),
       attach: (rpc) => this.#attach(rpc),
       up: (rpc) => this.#restate(rpc),
       down: () => this.#show({}),
       heartbeat: (rpc) => this.#renew(rpc),
       hear: (notification) => this.#hear(notification),
-      starting: () => this.#showStart(),
+      starting: (notice) => this.#showStart(notice),
       unavailable: (why) => this.#unavailable(why),
     });
   }
@@ -82,7 +79,10 @@ export class Link {
 
   /** Resolves once `plan` is the sidecar's, or there is no sidecar to ask. */
   async planned(): Promise<void> {
-    if (!this.#verdict) await this.#await();
+    if (this.#verdict) return;
+    // A turn may begin long after the notice that was shown when the plugin loaded.
+    this.#toldOfStart = false;
+    await this.#await();
   }
 
   /** The same, but throws if the options are not valid. */
@@ -250,17 +250,17 @@ export class Link {
     this.onWaiting(lines);
   }
 
-  #showStart(): void {
-    if (!this.#toldOfStart) this.onNotice({ message: STARTING, warning: false });
+  #showStart(message: string): void {
+    if (!this.#toldOfStart) this.onNotice({ message, warning: false });
     this.#toldOfStart = true;
     const waiters = [...this.works.values()].filter((work) => work.state === "waiting");
-    this.#show(Object.fromEntries(waiters.map(({ fact }) => [fact.lineage[0], STARTING])));
+    this.#show(Object.fromEntries(waiters.map(({ fact }) => [fact.lineage[0], message])));
   }
 
   #unavailable(why: string): void {
     this.#show({});
     this.#stopAwaiting();
-    const allow = this.#inForce?.sidecar?.onUnavailable === "allow";
+    const allow = mayGoWithout(this.#inForce);
     for (const work of this.works.values()) {
       if (work.state !== "waiting") continue;
       if (!allow) {

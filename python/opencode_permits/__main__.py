@@ -1,3 +1,5 @@
 from ._cli import main
+from ._package.use import keep_own_build
 
+keep_own_build()
 main(prog_name="opencode-permits")

@@ -4,6 +4,7 @@ import gc
 import json
 import os
 import signal
+import time
 from contextlib import suppress
 
 import click
@@ -28,6 +29,8 @@ def serve(background: bool, idle_seconds: float) -> None:
 
     You seldom need this: the plugin starts a sidecar by itself.
     """
+    if os.environ.pop("_OPENCODE_PERMITS_DETACH", None):
+        raise SystemExit(_detach())
     gc.disable()  # imports make no garbage, and looking for some slows the start
     from filelock import FileLock, Timeout
 
@@ -54,6 +57,21 @@ def serve(background: bool, idle_seconds: float) -> None:
             raise PermitsError("a sidecar is running; `opencode-permits stop` ends it") from None
     except OSError as error:
         raise unusable(error) from None
+
+
+def _detach() -> int:
+    """Start the sidecar in another process, and stand for it until it listens or fails.
+
+    On Windows the shim can give a child a hidden console or let it outlive opencode, but not both.
+    It gives this process the console, and opencode's exit ends only its own children.
+    """
+    from .._spawn import spawn_sidecar
+
+    before = read_endpoint()
+    sidecar = spawn_sidecar(stderr=None)
+    while sidecar.poll() is None and read_endpoint() in (None, before):
+        time.sleep(0.05)
+    return sidecar.returncode or 0
 
 
 def _announce_start() -> None:

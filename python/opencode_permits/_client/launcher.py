@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 
+from .._spawn import spawn_sidecar
 from .._timing import patience
 from . import starts
 
@@ -61,15 +62,7 @@ class Launcher:
 
     def _run(self, number: int) -> None:
         try:
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "opencode_permits", "serve", "--background"],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.PIPE,
-                errors="replace",
-                start_new_session=True,
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-            )
+            process = spawn_sidecar(stderr=subprocess.PIPE)
         except OSError as error:
             pid, complaint = 0, f"cannot start {sys.executable} ({error.strerror})"
         else:

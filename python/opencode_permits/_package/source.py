@@ -1,0 +1,51 @@
+"""What a package brings for a build: the sidecar's source, and the versions of its libraries."""
+
+import hashlib
+import platform
+import re
+import shutil
+import sys
+import tomllib
+from functools import cached_property
+from pathlib import Path
+
+
+class Source:
+    def __init__(self, package: Path) -> None:
+        self.lock = package / "requirements.lock"
+        self._project = package / "pyproject.toml"
+        self._code = package / "python" / "opencode_permits"
+
+    @cached_property
+    def key(self) -> str:
+        """Names the content. A version would not do: a git URL gives many commits of each."""
+        # A home folder can be shared by machines that cannot run each other's builds.
+        digest = hashlib.sha256(f"{sys.platform} {platform.machine()}".encode())
+        for file in (self.lock, self._project, *self._files()):
+            digest.update(f"\0{file.name}\0".encode() + file.read_bytes())
+        return digest.hexdigest()[:12]
+
+    def requirements(self) -> list[str]:
+        """The lock's lines for what the sidecar imports. The lock has our own tools in it too.
+
+        The extras are included, since a plugin entry has no way to ask for one.
+        """
+        project = tomllib.loads(self._project.read_text("utf-8"))["project"]
+        lists = [project["dependencies"], *project["optional-dependencies"].values()]
+        wanted = {_name(requirement) for each in lists for requirement in each}
+        return [line for line in self.lock.read_text("utf-8").splitlines() if _name(line) in wanted]
+
+    def copy_into(self, site_packages: Path) -> None:
+        """A link would not do, since opencode replaces a package while its sidecar still runs."""
+        for file in self._files():
+            copy = site_packages / file.relative_to(self._code.parent)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+
+    def _files(self) -> list[Path]:
+        found = sorted(self._code.rglob("*"))
+        return [file for file in found if file.is_file() and file.parent.name != "__pycache__"]
+
+
+def _name(requirement: str) -> str:
+    return re.split(r"[^\w.-]", requirement)[0].lower().replace("_", "-")
