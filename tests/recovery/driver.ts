@@ -13,8 +13,8 @@ const link = new Link("project");
 link.onNotice = ({ message }) => console.log("(notice)", message);
 link.onWaiting = (lines) => console.log("(lines)", JSON.stringify(lines));
 link.configure({
-  ...options,
   pools: { p: { concurrency: 1, tools: ["*"] } },
+  ...options,
   lease: { ttlMs: ttl * 1000 },
   sidecar: { command, onUnavailable },
 });

@@ -21,14 +21,23 @@ class Driver:
     """The process reads `begin NAME` and `end NAME`, and prints `NAME started` or `NAME ERROR`.
 
     All work wants the one permit of the pool `p`. The process's wall clock jumps by `clock_step`
-    seconds each time that it is read.
+    seconds each time that it is read. With `builds`, the shim is given no command.
     """
 
     def __init__(
-        self, language, sidecar, ttl=0.6, clock_step=0, env=(), on_unavailable=None, options=()
+        self,
+        language,
+        sidecar,
+        ttl=0.6,
+        clock_step=0,
+        env=(),
+        on_unavailable=None,
+        options=(),
+        builds=False,
     ):
-        settings = {"ttl": ttl, "clockStep": clock_step, "command": str(sidecar.command)}
-        settings["options"] = dict(options)
+        settings = {"ttl": ttl, "clockStep": clock_step, "options": dict(options)}
+        if not builds:
+            settings["command"] = str(sidecar.command)
         if on_unavailable:
             settings["onUnavailable"] = on_unavailable
         if language == "ts":

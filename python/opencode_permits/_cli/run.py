@@ -127,6 +127,8 @@ def _run(
             if call("_process.limit", limit_query(pool))["limit"]:
                 raise PermitsError(f"the agent would wait for ever behind this permit; {fix}")
         with client.system_prompt(prompt, permit.env()) as env:
+            # It describes this install, and the command may run another.
+            env.pop("OPENCODE_PERMITS_PACKAGE", None)
             return run_child(program, command, env, permit._started)
     finally:
         permit.__exit__()

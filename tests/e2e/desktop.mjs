@@ -1,0 +1,26 @@
+// desktop.mjs ENTRY COMMAND…: loads the plugin as v1's desktop app does, with a plain `import` on
+// Node, and runs each command as a call of one step, under a limit of 2.
+
+import { exec } from "node:child_process";
+import { promisify } from "node:util";
+
+const [entry, ...commands] = process.argv.slice(2);
+const { server } = (await import(entry)).default;
+
+const client = {
+  session: { get: async () => ({ data: {} }) },
+  tool: { ids: async () => ({ data: ["bash"] }) },
+  tui: { showToast: async () => {} },
+  app: { log: async () => {} },
+};
+const hooks = await server({ client, directory: process.cwd() }, { tool: { concurrency: 2 } });
+
+await Promise.all(
+  commands.map(async (command, n) => {
+    const call = { tool: "bash", sessionID: "session", callID: `call-${n}` };
+    await hooks["tool.execute.before"](call, { args: { command } });
+    await promisify(exec)(command);
+    await hooks["tool.execute.after"](call);
+  }),
+);
+await hooks.dispose();
