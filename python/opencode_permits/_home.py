@@ -2,7 +2,9 @@
 
 import json
 import os
+import sys
 import tempfile
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -30,7 +32,9 @@ def home() -> Path:
 
 def shares_home(environment: Mapping[str, str]) -> bool:
     """Whether a process with this environment would use our state folder."""
-    chosen = ("OPENCODE_PERMITS_HOME", "XDG_STATE_HOME", "HOME")
+    # Git Bash gives its commands a HOME, which Python on Windows does not go by.
+    user = "USERPROFILE" if sys.platform == "win32" else "HOME"
+    chosen = ("OPENCODE_PERMITS_HOME", "XDG_STATE_HOME", user)
     name = next((name for name in chosen if environment.get(name) or os.environ.get(name)), "")
     return environment.get(name) == os.environ.get(name)
 
@@ -74,16 +78,30 @@ def read_endpoint() -> Endpoint | None:
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
-    """A reader sees the old file or the new one, never a part."""
+    """A reader sees the old file or the new one, never a part, unless Windows forbids that."""
     handle, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     draft = Path(name)
     try:
         with os.fdopen(handle, "wb") as file:
             file.write(data)
         draft.chmod(mode)
-        draft.replace(path)
+        if not _replace(path, draft):
+            path.write_bytes(data)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _replace(path: Path, draft: Path) -> bool:
+    """False if Windows refuses because the file stays open. It can still be written over."""
+    for _ in range(10):
+        try:
+            draft.replace(path)
+            return True
+        except PermissionError:
+            if sys.platform != "win32":
+                raise
+        time.sleep(0.02)
+    return False
 
 
 def unusable(error: OSError) -> PermitsError:

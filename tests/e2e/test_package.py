@@ -174,7 +174,9 @@ def test_a_turn_that_is_interrupted_during_the_build_takes_no_permit(
     index.open.clear()
     host = listed(line, {"models": {"fake": {"concurrency": 1}}}).start()
     turn = host.begin(model.script([line.shell(probe.command("interrupted"))]))
-    until(lambda: index.builds and "script-0" in host.transcript(turn.session))
+    # v1 opens its answer just before the hooks. An abort before that breaks its own start.
+    begun = "script-0" if line is V2 else '"role": "assistant"'
+    until(lambda: index.builds and begun in host.transcript(turn.session))
     host.interrupt(turn.session)
     index.open.set()
     host.turn(model.script([line.shell(probe.command("next"))]))

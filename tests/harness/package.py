@@ -59,7 +59,7 @@ def publish(folder):
 
 
 def path_with(folder, **programs):
-    """A PATH with these programs and the few that opencode's git needs, and no other Python or uv."""
+    """A PATH with these programs and what git needs, and no other Python or uv."""
     folder.mkdir(exist_ok=True)
     needed = {name: shutil.which(name) for name in ("git", "sh", "basename", "sed", "uname")}
     for name, program in (needed | programs).items():

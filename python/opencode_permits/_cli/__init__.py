@@ -16,6 +16,10 @@ from . import doctor, explain, history, install, precache, run, sidecar, steer, 
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **settings: Any) -> Any:
+        # On Windows click would expand `*`, `~` and variables, in a command's prompt too.
+        return super().main(*args, **settings, windows_expand_args=False)
+
     def invoke(self, ctx: click.Context) -> Any:
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, TextIOWrapper):  # a pipe on Windows cannot take every character

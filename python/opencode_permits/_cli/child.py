@@ -50,6 +50,9 @@ def exit_like(status: int) -> NoReturn:
         with suppress(OSError):  # SIGKILL has no handler to reset
             signal.signal(-status, signal.SIG_DFL)
         signal.raise_signal(-status)
+    if status >= 2**31:
+        # Windows gives a status unsigned, such as 0xC000013A for Ctrl-C. Python takes it signed.
+        raise SystemExit(status - 2**32)
     raise SystemExit(status if status >= 0 else 128 - status)
 
 

@@ -68,7 +68,8 @@ def effort(pid: int) -> float:
     """A number that changes for as long as the process works, or a wrapper's children do."""
     with suppress(psutil.Error):
         process = psutil.Process(pid)
-        if process.status() == psutil.STATUS_RUNNING:
+        # Other systems call nearly every process running, and a stuck one would never be found.
+        if psutil.LINUX and process.status() == psutil.STATUS_RUNNING:
             return time.monotonic()  # It may be waiting for a core, which is no fault of its own.
         family = [process, *process.children(recursive=True)]
         return sum(sum(member.cpu_times()[:4]) for member in family)
@@ -77,7 +78,8 @@ def effort(pid: int) -> float:
 
 def _serves(pid: int) -> bool:
     """The pid may be another program's by now. A process has no words while it is in `exec`."""
-    with suppress(psutil.Error):
+    # On macOS psutil can raise the other two for a process that it may not read.
+    with suppress(psutil.Error, OSError, SystemError):
         process = psutil.Process(pid)
         words = process.cmdline()
         return "serve" in words if words else process.status() != psutil.STATUS_ZOMBIE

@@ -3,6 +3,9 @@
 A process belongs to the work that its OPENCODE_PERMITS_LEASE names, or else to its parent's.
 Following parents from the shell's pid would be simpler. But a job that outlives its shell moves to
 pid 1, and a new sidecar has no pid to start from. The variable goes along in both cases.
+
+macOS can hide a process's variables. A command is then found by those of its processes that show
+them, and their children.
 """
 
 import os
@@ -112,7 +115,8 @@ class Trees:
         for process in processes:
             with suppress(psutil.Error), process.handle.oneshot():
                 times, status = process.handle.cpu_times(), process.handle.status()
-                # A child's time passes to its parent when it ends, so short ones are not missed.
+                # On Linux a child's time passes to its parent when it ends, so that short ones are
+                # not missed. Elsewhere psutil gives 0 for it.
                 seconds += times.user + times.system + times.children_user + times.children_system
                 if status != psutil.STATUS_ZOMBIE:
                     process.resident = process.handle.memory_info().rss
@@ -140,7 +144,8 @@ class Trees:
 
 
 def _named_owner(process: psutil.Process) -> _Owner | None:
-    with suppress(psutil.AccessDenied, OSError):
+    # On macOS psutil 7.2 can raise SystemError where it means AccessDenied.
+    with suppress(psutil.AccessDenied, OSError, SystemError):
         environment = process.environ()
         if leases := environment.get(LEASE_VARIABLE):
             return _Owner(tuple(leases.split(",")), shares_home(environment))
@@ -163,8 +168,11 @@ def _running(process: _Process, status: str, own_seconds: float, elapsed: float)
 
 
 def _others_share(process: psutil.Process) -> int:
-    """Linux splits each shared page among its users. Elsewhere, only unshared pages count."""
-    with suppress(psutil.Error):
+    """Linux splits each shared page among its users. Elsewhere, only unshared pages count.
+
+    A system that will not say, as macOS may not without privileges, leaves all of it counted.
+    """
+    with suppress(psutil.Error, OSError, RuntimeError):
         memory = process.memory_full_info()
         return int(memory.rss - getattr(memory, "pss", memory.uss))
     return 0
