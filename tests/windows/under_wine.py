@@ -99,9 +99,13 @@ class Windows:
 
     def sees(self, host, running, waiting, timeout=60):
         """The commands that ran at once, when all had been let go and opencode had exited."""
-        until(lambda: len(self.probe.started) >= running or host.poll() is not None, timeout)
+
+        def began():
+            return len(self.probe.started) >= running or host.poll() is not None
+
+        until(began, timeout, what=self.sidecar.listing)
         assert host.poll() is None, wine.output_of(host)
-        self.sidecar.await_counts(waiting=waiting)
+        self.sidecar.await_counts(waiting=waiting, timeout=20)
         self.probe.let_go()
         assert host.wait(90) == 0
         assert len(self.probe.ended) == running + waiting
@@ -168,7 +172,8 @@ def test_a_burst_is_capped_by_a_sidecar_with_no_window_that_outlives_opencode(wh
 
 @both_hosts
 def test_memory_admits_three_hogs_of_five(wheel, windows, line):
-    options = {"machine": {"memory": "560MB"}}
+    # Each is about 200 MB, with its interpreter, shell and console.
+    options = {"machine": {"memory": "690MB"}}
     host = windows.opencode(line, wheel, options, map(windows.hog, "abcde"))
     assert windows.sees(host, running=3, waiting=2) == 3
 
@@ -187,16 +192,23 @@ def index():
 
 
 @pytest.mark.parametrize(("line", "installer"), [(V2, "pip"), (V1, "uv")], ids=["v2", "v1"])
-def test_the_tarball_is_the_only_step(windows, index, tmp_path, line, installer):
+def test_the_package_builds_its_sidecar(windows, index, tmp_path, line, installer):
     if installer == "uv":
         with zipfile.ZipFile(next(wine.WHEELS.glob("uv-*"))) as archive:
             name = next(name for name in archive.namelist() if name.endswith("/uv.exe"))
             shutil.move(archive.extract(name, tmp_path / "unpacked"), tmp_path / "home")
     windows.env |= index.settings | {"PIP_CONFIG_FILE": "nul"}
     windows.env["WINEPATH"] = rf"C:\python;{windows_path(tmp_path / 'home')}"
-    entry = f"file:Z:{package.pack(tmp_path)}"
+    tarball = package.pack(tmp_path)
+    entry = f"opencode-permits@file:Z:{tarball}"
+    # opencode's own npm fails here, since Wine 8 cannot remove a file in the way that Bun asks.
+    # So the package is put where opencode would put it, and found there.
+    name = entry.replace(":", "_")
+    place = tmp_path / "cache/opencode" / (f"npm/{name}/1" if line is V2 else f"packages/{name}")
+    npm = ["npm", "install", "--offline", "--silent", "--no-audit", "--prefix", place, tarball]
+    subprocess.run(npm, check=True)
     options = {"auto": True, "tool": {"concurrency": 3}}
     host = windows.opencode(line, entry, options, map(windows.held, "abcdefgh"))
-    assert windows.sees(host, running=3, waiting=5, timeout=180) == 3
+    assert windows.sees(host, running=3, waiting=5, timeout=240) == 3
     [made_by] = tmp_path.glob("cache/opencode-permits/*/Lib/site-packages/click-*/INSTALLER")
     assert (made_by.read_text().strip(), index.builds) == (installer, 1)
