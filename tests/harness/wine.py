@@ -20,7 +20,8 @@ from . import package
 from .binaries import CACHE
 
 FOLDER = CACHE / "windows"
-PREFIX = FOLDER / "prefix"
+# Outside the checkout, since it holds a link to `/` that tools such as Biome would follow.
+PREFIX = Path.home() / ".cache/opencode-permits-wine"
 DRIVE = PREFIX / "drive_c"
 WHEELS = FOLDER / package.WHEELS.name
 HOSTS = {"v2": "@opencode/cli-windows-x64@2.2.5", "v1": "opencode-windows-x64@1.18.32"}
