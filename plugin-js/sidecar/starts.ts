@@ -79,7 +79,8 @@ export class Starts {
 
 /** Throws, or is undefined, if the process has gone. */
 function effortOf(pid: number, file: string): number | undefined {
-  if (!existsSync("/proc/self/stat")) {
+  // On Windows that path is on the current drive, and under Wine it leads to other processes.
+  if (process.platform === "win32" || !existsSync("/proc/self/stat")) {
     process.kill(pid, 0);
     const age = Math.abs(Date.now() - statSync(file).mtimeMs);
     return age < TRUSTED_MS ? age : undefined;
