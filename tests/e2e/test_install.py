@@ -1,6 +1,5 @@
-"""The README's steps, from installs outside the checkout. `scripts/test --all` makes them."""
+"""The pipx route, from installs outside the checkout. `scripts/test --all` makes them."""
 
-import json
 import os
 from pathlib import Path
 
@@ -23,13 +22,13 @@ def test_install_setup_limit(prepare, model, probe, sidecar, install, line):
     config.write_bytes('\ufeff{\r\n  // Zoë\'s\r\n  "username": "z",\r\n}\r\n'.encode())
 
     sidecar.cli("setup", "--host", line.line, env=home)
-    limited = json.dumps({"tool": {"concurrency": 3}}).encode()
-    config.write_bytes(config.read_bytes().replace(b"{}", limited))
+    limit = b'"tool": {"concurrency": 3}'
+    config.write_bytes(config.read_bytes().replace(b'"auto": true', limit))
     assert '"concurrency": 3' in sidecar.cli("check", env=home).stdout
 
     run = host.run(model.script([line.shell(probe.command(str(n), held=True)) for n in range(20)]))
     probe.await_count(3)
-    sidecar.await_counts(3, 17)
+    sidecar.await_counts(waiting=17)
     assert str(prefix) in " ".join(sidecar.process.cmdline())
     probe.let_go()
     output = run.communicate()[0]
