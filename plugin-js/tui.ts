@@ -2,10 +2,18 @@
 // The TUI provides solid-js and @opentui/solid to its plugins, so they are not dependencies.
 
 import type { Plugin } from "@opencode/plugin/tui";
-import { createElement, insert, setProp } from "@opentui/solid";
-import { createSignal } from "solid-js";
 import type { Notice, Waiting } from "./sidecar/wire.ts";
 import { channel } from "./v2/channel.ts";
+
+// The TUI provides them by rewriting these imports, but misses a file with a colon in its path, and
+// opencode unpacks a tarball in a folder named `file:`. There we ask for what it would have written.
+const rewritten = (name: string) => import(`opentui:runtime-module:${encodeURIComponent(name)}`);
+const { createElement, insert, setProp }: typeof import("@opentui/solid") = await import(
+  "@opentui/solid"
+).catch(() => rewritten("@opentui/solid"));
+const { createSignal }: typeof import("solid-js") = await import("solid-js").catch(() =>
+  rewritten("solid-js"),
+);
 
 function setup(ctx: Plugin.Context): () => void {
   const { events } = ctx.client.rpc(channel);

@@ -157,7 +157,7 @@ def test_the_entry_alone_caps_a_burst(line, spec, listed, model, probe, sidecar,
 @pytest.mark.skipif(not TMUX and not os.environ.get("CI"), reason="needs tmux")
 def test_a_turn_waits_for_the_build_with_a_notice(line, listed, terminal, index, model, probe):  # noqa: F811
     index.open.clear()
-    host = listed(line, {"auto": True}, "git")
+    host = listed(line, {"auto": True})
     prompt = model.script([line.shell(probe.command("a"))])
     argv = [opencode(line.line), *["--standalone"] * (line is V2), "--prompt", prompt]
     env = host.server.env | {"PATH": path_with(Path(host.server.env["PATH"]), tmux=TMUX)}
