@@ -4,13 +4,11 @@
 
 import { readFileSync } from "node:fs";
 import module from "node:module";
+import { mayGoWithout } from "./sidecar/outage.js";
 
 const OURS = new URL(".", import.meta.url).href;
 
 function stripOurTypes() {
-  if (!module.registerHooks) {
-    throw new Error(`opencode-permits needs Node 22.15 or later, and this is ${process.version}`);
-  }
   return module.registerHooks({
     load(url, context, next) {
       if (!url.startsWith(OURS) || !url.endsWith(".ts")) return next(url, context);
@@ -20,8 +18,26 @@ function stripOurTypes() {
   });
 }
 
-const hooks = process.versions.bun ? undefined : stripOurTypes();
-// The hooks see all that the host imports, so they stay no longer than they must.
-const plugin = await import("./index.ts").finally(() => hooks?.deregister());
+async function load() {
+  const hooks = process.versions.bun ? undefined : stripOurTypes();
+  // The hooks see all that the host imports, so they stay no longer than they must.
+  return (await import("./index.ts").finally(() => hooks?.deregister())).default;
+}
 
-export default plugin.default;
+/**
+ * For a Node that is too old. Throwing while we load would have opencode drop us in silence.
+ * @type {import("@opencode-ai/plugin").Plugin}
+ */
+async function complain({ client }, options) {
+  const why = `opencode-permits needs Node 22.15 or later, and this is ${process.version}`;
+  return {
+    "chat.params": async () => {
+      if (!mayGoWithout(options)) throw new Error(why);
+      const message = `running without limits: ${why}`;
+      client.tui.showToast({ body: { message, variant: "warning" } }).catch(() => {});
+    },
+  };
+}
+
+const canLoad = process.versions.bun || "registerHooks" in module;
+export default canLoad ? await load() : { id: "opencode-permits", server: complain };

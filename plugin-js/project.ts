@@ -88,7 +88,7 @@ export class Project {
     const title = [...(text ?? "")].slice(0, LONGEST_TITLE).join("").toWellFormed() || undefined;
     if (title === session.title) return;
     session.title = title;
-    if (this.link.plan.titles) for (const work of session.works) work.update({ title });
+    for (const work of session.works) work.update({ title });
   }
 
   /** The session's ancestors, the root first, and then `id` itself. */
@@ -199,8 +199,7 @@ export class Project {
   }
 
   #add(session: Session, fact: Fact, start?: Start): Work {
-    const title = this.link.plan.titles ? session.title : undefined;
-    const work = this.link.begin({ ...fact, title }, start);
+    const work = this.link.begin({ ...fact, title: session.title }, start);
     session.add(work);
     return work;
   }

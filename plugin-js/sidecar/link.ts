@@ -4,10 +4,12 @@
 // docs/recovery.md has the rules, which the Python client's link follows too.
 
 import { Connection } from "./connection.ts";
-import { mayGoWithout, type Options } from "./outage.ts";
+import { mayGoWithout } from "./outage.js";
 import { type Notification, Refusal, type Rpc } from "./rpc.ts";
 import type { Notice, Plan, Reply, Verdict, Wire } from "./wire.ts";
 import { type Fact, failure, type Start, Work } from "./work.ts";
+
+type Options = Record<string, unknown> & { sidecar?: { command?: unknown } };
 
 const LEASE_VARIABLE = "OPENCODE_PERMITS_LEASE";
 // A command is cut to this length to keep its frame within the sidecar's bound. No system runs
@@ -165,11 +167,14 @@ export class Link {
   async #attach(rpc: Rpc): Promise<void> {
     const options = this.#options;
     const known = { project: this.#project, ancestors: this.#ancestors };
+    // The sidecar may have been started with another environment. Release 0.1.0 would refuse this.
+    const sharedUrl = this.#connection.sidecarVersion && process.env.OPENCODE_PERMITS_SHARED_URL;
     try {
       this.#plan = await rpc.call("_host.attach", {
         ...known,
         options,
         lastValid: this.#lastValid,
+        sharedUrl: sharedUrl || undefined,
       });
       if (this.#plan.accepted) this.#lastValid = options;
       this.#verdict = this.#plan.accepted ? "valid" : "last valid kept";
@@ -233,7 +238,8 @@ export class Link {
     this.#connection.rpc?.notify("_host.update", { id: work.id, fact: this.#told(work) });
   }
 
-  #told({ fact }: Work): Fact {
+  #told(work: Work): Fact {
+    const fact = { ...work.fact, title: this.plan.titles ? work.fact.title : undefined };
     if (fact.kind !== "call") return fact;
     return { ...fact, command: this.plan.commands ? fact.command?.slice(0, MAX_COMMAND) : null };
   }

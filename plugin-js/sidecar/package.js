@@ -26,6 +26,7 @@ const DOWNLOAD_MS = 600_000;
  * @returns {Promise<string[]>}
  */
 export async function build() {
+  if (!existsSync(BUILDER)) throw new Error(`${ROOT} has been deleted. Restart opencode`);
   const { answer, said } = await ask(await findPython(), ["-E", "-B", BUILDER]);
   if (!answer?.python) throw new Error(answer?.fault ?? `cannot build the sidecar (${said})`);
   // Isolated, so that a project's PYTHONPATH cannot replace the locked libraries.

@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -78,30 +79,26 @@ def read_endpoint() -> Endpoint | None:
 
 
 def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
-    """A reader sees the old file or the new one, never a part, unless Windows forbids that."""
+    """A reader sees the old file or the new one, never a part."""
     handle, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     draft = Path(name)
     try:
         with os.fdopen(handle, "wb") as file:
             file.write(data)
         draft.chmod(mode)
-        if not _replace(path, draft):
-            path.write_bytes(data)
+        _replace(path, draft)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def _replace(path: Path, draft: Path) -> bool:
-    """False if Windows refuses because the file stays open. It can still be written over."""
-    for _ in range(10):
-        try:
+def _replace(path: Path, draft: Path) -> None:
+    """Windows refuses for as long as a reader has the file open, which is usually a moment."""
+    for _ in range(10 if sys.platform == "win32" else 0):
+        with suppress(PermissionError):
             draft.replace(path)
-            return True
-        except PermissionError:
-            if sys.platform != "win32":
-                raise
+            return
         time.sleep(0.02)
-    return False
+    draft.replace(path)
 
 
 def unusable(error: OSError) -> PermitsError:

@@ -345,3 +345,20 @@ def test_the_installed_shim_caps_a_burst_on_node(installed, probe, sidecar, user
     said(app)
     assert (len(probe.ended), probe.peak()) == (5, 2)
     sidecar.await_empty()
+
+
+def test_on_a_node_that_is_too_old_a_turn_fails_or_warns(installed):
+    script = """
+        import module from "node:module";
+        delete module.registerHooks;
+        const { server } = (await import(process.argv[1])).default;
+        const client = { tui: { showToast: async ({ body }) => console.log(body.message) } };
+        for (const options of [{ auto: true }, { tool: { concurrency: 1 } }]) {
+          const hooks = await server({ client }, options);
+          await hooks["chat.params"]().catch((error) => console.log(`failed: ${error.message}`));
+        }
+    """
+    argv = ["node", "--input-type=module", "-e", script, installed / "plugin-js/entry.js"]
+    warned, failed = subprocess.check_output(argv, text=True).splitlines()
+    assert warned.startswith("running without limits: opencode-permits needs Node 22.15")
+    assert failed.startswith("failed: opencode-permits needs Node 22.15")

@@ -17,6 +17,7 @@ CASES = {
     "auto and a pool": ({"auto": True}, None, False),
     "auto and a size": (AUTO | {"machine": {"memory": "8GB"}}, None, False),
     "auto and a quota": (AUTO | {"models": {"*": {"requestsPerMinute": 9}}}, None, False),
+    "auto and a shared scope": (AUTO | {"subagent": {"scope": "shared"}}, None, False),
     "no auto": ({"pools": {}}, None, False),
 }
 

@@ -23,6 +23,7 @@ def slow(sidecar):
 
 
 @pytest.mark.alone
+@pytest.mark.slow
 def test_sixty_runs_come_through_a_restart_in_order(running, probe):
     starts = SlowStart(running)
     starts.let_go()
@@ -34,6 +35,7 @@ def test_sixty_runs_come_through_a_restart_in_order(running, probe):
 
 
 @pytest.mark.parametrize("stage", ["before the lock", "with the lock"])
+@pytest.mark.slow
 def test_a_slow_start_is_one_wait_for_its_starter_and_the_others(start, sidecar, stage):
     slow = SlowStart(sidecar, stage)
     starter = start(env=patience(1))
@@ -131,6 +133,7 @@ def test_new_work_does_not_lengthen_the_pause(sidecar):
 
 @pytest.mark.parametrize("start", ["ts"], indirect=True)
 @pytest.mark.parametrize("cause", ["512 connections", "another network"])
+@pytest.mark.slow
 def test_a_sidecar_that_is_out_of_reach_is_not_called_stuck(start, sidecar, cause):
     if cause == "another network":
         apart = ["unshare", "--map-root-user", "--net", "sh", "-c"]

@@ -147,12 +147,14 @@ def test_an_oversized_frame_closes_the_connection_and_says_why(client):
     assert closed.value.rcvd.code == 1009
 
 
+@pytest.mark.slow
 def test_a_connection_has_a_bounded_number_of_ids(client):
     for id in range(bounds.IDS_PER_CONNECTION):
         client.send("lease.acquire", id=id, pools=[POOL], ttlMs=600_000)
     assert client.answer(client.ask("one too many"))["error"]["code"] == -32004
 
 
+@pytest.mark.slow
 def test_connections_are_bounded(running):
     for _ in range(bounds.CONNECTIONS):
         last = running.connect()

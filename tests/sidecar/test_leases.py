@@ -4,6 +4,8 @@ import json
 import time
 from pathlib import Path
 
+import pytest
+
 from tests.harness.sidecar import EMPTY
 from tests.harness.wait import until
 
@@ -149,6 +151,7 @@ def test_overrides_of_format_1_open(sidecar):
     assert [(p["name"], p["limit"]) for p in sidecar.listing()["pools"]] == [("builds", 2)]
 
 
+@pytest.mark.slow
 def test_one_connection_may_have_twenty_thousand_waiters(running):
     client = running.connect()
     for id in range(20_001):

@@ -5,10 +5,13 @@ import subprocess
 import sys
 from contextlib import suppress
 
+import pytest
+
 from opencode_permits._sidecar import logs
 from tests.harness.wait import until
 
 
+@pytest.mark.slow
 def test_ten_starters_leave_one_sidecar(sidecar):
     starters = [sidecar.spawn("serve", "--background") for _ in range(10)]
     until(lambda: [starter.poll() for starter in starters].count(0) == 9 and sidecar.endpoint)

@@ -204,7 +204,10 @@ class SidecarOptions(Model):
     ] = None
     """The opencode-permits command that the plugin starts."""
     on_unavailable: Annotated[Literal["fail", "allow"], _fix('use "fail" or "allow"')] = "fail"
-    """What a call does when there has been no sidecar, or no shared server, for 10 seconds."""
+    """What a call does when there has been no sidecar, or no shared server, for 10 seconds.
+
+    With `auto` and no limit of your own, the default is "allow".
+    """
 
 
 class SharedOptions(Model):

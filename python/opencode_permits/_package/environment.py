@@ -23,6 +23,7 @@ _NO_NETWORK = re.compile(
     r"connection broken by|ProxyError|SSLError|timed out|error sending request", re.IGNORECASE
 )
 _PIP_SOURCES = re.compile(r"^[^=]*\.(index-url|no-index|find-links|proxy)=", re.MULTILINE)
+_PROBE = 120.0
 
 
 class _Installer(NamedTuple):
@@ -39,8 +40,8 @@ class Environment:
         """False once the Python that it was made from has been removed or replaced."""
         probe = [str(self.python), "-I", "-c", "from opencode_permits import __version__"]
         try:
-            return subprocess.run(probe, capture_output=True).returncode == 0
-        except OSError:
+            return subprocess.run(probe, capture_output=True, timeout=_PROBE).returncode == 0
+        except (OSError, subprocess.TimeoutExpired):
             return False
 
     def build(self, source: Source, log: Path, seconds: float) -> None:
@@ -87,7 +88,10 @@ class Environment:
 
     def _pip_has_sources(self) -> bool:
         ask = [sys.executable, "-E", "-m", "pip", "config", "list"]
-        done = subprocess.run(ask, cwd=self._folder, capture_output=True)
+        try:
+            done = subprocess.run(ask, cwd=self._folder, capture_output=True, timeout=_PROBE)
+        except subprocess.TimeoutExpired:
+            return False
         return bool(_PIP_SOURCES.search(done.stdout.decode(errors="replace")))
 
     def _run(self, command: Command, log: Path, deadline: float) -> None:

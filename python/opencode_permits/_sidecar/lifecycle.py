@@ -149,7 +149,14 @@ async def _run(idle_exit: float | None) -> None:
 
 
 def _publish(endpoint: Endpoint) -> None:
-    write_atomically(endpoint_file(), json.dumps(endpoint._asdict()).encode())
+    data = json.dumps(endpoint._asdict()).encode()
+    try:
+        write_atomically(endpoint_file(), data)
+    except PermissionError:
+        if sys.platform != "win32":
+            raise
+        # A client has the stale file open. One that reads a part of this simply reads again.
+        endpoint_file().write_bytes(data)
 
 
 def _lock_identity() -> int | None:

@@ -1,0 +1,31 @@
+// What a project's options say about going on without a sidecar, which cannot be asked about this.
+// It is JavaScript because entry.js needs it too, on a Node that may not read TypeScript.
+
+const LIMIT = /^(concurrency|tokens|requestsPerMinute|tokensPerMinute|memory|cpus)$/;
+
+/**
+ * A team can commit `{"auto": true}`, and that must not stop a member who has no Python. Someone
+ * who has written a number, or shares a limit with others, is relying on it.
+ * @param {Record<string, any> | undefined} options
+ */
+export function mayGoWithout(options) {
+  // Turns are limited by `run`, and never by the shim.
+  const { auto, sidecar, turn: _, ...others } = options ?? {};
+  if (sidecar?.onUnavailable !== undefined) return sidecar.onUnavailable === "allow";
+  return auto === true && !setsLimit(others);
+}
+
+/**
+ * @param {unknown} options
+ * @returns {boolean}
+ */
+function setsLimit(options) {
+  if (typeof options !== "object" || options === null) return false;
+  return Object.entries(options).some(
+    ([name, value]) =>
+      setsLimit(value) ||
+      (name === "scope" && value === "shared") ||
+      // Such as 4 or "8GB", but not "auto", nor 0, which is no limit.
+      (LIMIT.test(name) && Number.parseFloat(String(value)) > 0),
+  );
+}
