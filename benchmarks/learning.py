@@ -41,7 +41,7 @@ def twelve_subagents(it, host, cap, shape, seconds):
     return plan, finished(), time.monotonic() - began
 
 
-def hidden_caps():
+def hidden_caps(caps=(1, 3, 8)):
     def measure(line, cap, shapes, seconds):
         with lab() as it:
             fixed = warm_host(it, {"models": {"fake": {"concurrency": cap}}}, line)
@@ -63,7 +63,8 @@ def hidden_caps():
             )
 
     shapes = list(TOO_MANY)
-    for cap, seconds, groups in ((1, 1, 4), (3, 2, 3), (8, 3, 2)):
+    for cap in caps:
+        seconds, groups = {1: (1, 4), 3: (2, 3), 8: (3, 2)}[cap]
         cases = [(line, cap, shapes[n::groups], seconds) for line in LINES for n in range(groups)]
         yield from side_by_side(measure, cases)
 
