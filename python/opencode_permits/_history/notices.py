@@ -17,6 +17,8 @@ NOTICE_AFTER = 2.0
 # Each toast is a message of its own, so a thousand at once would hold up other clients.
 _TOASTS_AT_ONCE = 10
 _MOST_ROWS = 3
+# Every hand-off moves every place, so the lines of a great crowd are written less often.
+_SESSIONS_A_SECOND = 400
 _MOVES_A_QUEUE = events.Queued, events.Granted, events.Dropped
 
 
@@ -34,6 +36,8 @@ class _Audience:
     waiters: dict[str, dict[Stage, None]] = field(default_factory=dict)
     lines: dict[str, str] = field(default_factory=dict)
     toasted: set[str] = field(default_factory=set)
+    is_stale: bool = False
+    rests_until: float = 0
 
 
 class Notices:
@@ -69,11 +73,15 @@ class Notices:
     def _look(self) -> None:
         self._next_look = None
         reasons = Reasons(self._scheduler)
+        now = self._scheduler.clock.now()
         for audience in self._audiences.values():
-            if self._changed or len(audience.lines) < len(audience.waiters):
+            audience.is_stale |= self._changed or len(audience.lines) < len(audience.waiters)
+            if audience.is_stale and now >= audience.rests_until:
                 self._write_lines(audience, reasons)
+                audience.is_stale = False
+                audience.rests_until = now + len(audience.lines) / _SESSIONS_A_SECOND
             self._toast(audience)
-            if len(audience.toasted) < len(audience.waiters):
+            if audience.is_stale or len(audience.toasted) < len(audience.waiters):
                 self._look_soon()
         self._changed = False
 
