@@ -9,7 +9,8 @@ from unittest.mock import patch
 import pytest
 from click.testing import CliRunner
 
-from opencode_permits._cli import main
+from opencode_permits._cli import checks, main
+from opencode_permits._cli.loading import Load, Witness
 from opencode_permits._config.document import Document
 from opencode_permits._config.hosts import unloadable
 from opencode_permits._config.paths import plugin_folder
@@ -146,3 +147,57 @@ def test_with_no_opencode_to_ask_check_says_when_the_host_matters():
 def test_a_windows_url_is_not_taken_for_a_path_below_the_project():
     write("opencode.json", plugin=["file:///C:/My%20Tools/opencode-permits/plugin"])
     assert f"it lists {Path('C:/My Tools/opencode-permits/plugin')}, which is gone" in cli("check")
+
+
+@pytest.mark.parametrize("placeholder", ["{env:TOK}", "{file:token}"])
+def test_a_token_in_a_package_is_neither_copied_nor_printed(placeholder, home):
+    package = f"opencode-permits@git+https://{placeholder}@example.org/limits"
+    config = write("~/.config/opencode/opencode.json", plugin=[[package, TWO]])
+    os.environ["TOK"] = "s3cret"
+    config.with_name("token").write_text("s3cret")
+    assert json.loads(cli("check", "--json"))["package"] == package
+    assert "already listed" in cli("setup")
+    cli("setup", "--project")
+    copy = package.replace("{file:", f"{{file:{config.parent}/")
+    assert json.loads(Path("opencode.json").read_text()) == {"plugin": [[copy, TWO]]}
+
+    write("opencode.json", plugin=[URL])
+    said = cli("check", "--host", "v2")
+    assert f"the first install, {package} in" in said
+    assert "s3cret" not in said
+
+
+def test_a_token_in_an_entry_that_is_all_one_placeholder_is_not_copied():
+    write("~/.config/opencode/opencode.json").write_text('{"plugin": [{env:ENTRY}]}')
+    os.environ["ENTRY"] = '["git+https://s3cret@example.org/opencode-permits", {}]'
+    assert json.loads(cli("check", "--json"))["package"] == "{env:ENTRY}"
+    assert "cannot be copied" in cli("setup", "--project", status=1)
+    assert not Path("opencode.json").exists()
+
+
+@pytest.fixture
+def doctor(monkeypatch):
+    """Runs `doctor` with no sidecar, against a v1 that gives this answer."""
+    monkeypatch.setattr(checks, "version_of", lambda: (1, 19, 5))
+    monkeypatch.setattr(checks, "_sidecar", list)
+
+    def doctor(load):
+        monkeypatch.setattr(checks, "load_in", lambda _: load)
+        return CliRunner().invoke(main, ["doctor"], catch_exceptions=False).output
+
+    return doctor
+
+
+@pytest.mark.parametrize(
+    "load",
+    [
+        Load(Witness("0.2.0", "/packages/git+https:/s3cret@example.org/x", TWO), False, []),
+        Load(None, False, ["cannot fetch https://s3cret@example.org/x"]),
+    ],
+)
+def test_doctor_does_not_repeat_a_token_that_opencode_quotes(load, doctor):
+    write("opencode.json", plugin=[["opencode-permits@git+https://{env:TOK}@example.org/x", TWO]])
+    os.environ["TOK"] = "s3cret"
+    said = doctor(load)
+    assert "/{env:TOK}@example.org/x" in said
+    assert "s3cret" not in said

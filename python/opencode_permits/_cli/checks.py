@@ -104,7 +104,8 @@ def _entry(reading: Reading, loads: bool) -> Finding:
     name, place = listing.document.name, listing.place
     is_comparable = is_path(listing.package) and not os.environ.get(PACKAGE_VARIABLE)
     if is_comparable and place and place.resolve() != plugin_folder().resolve():
-        return Finding("note", "plugin", f"{name} lists another install, {place}", setup)
+        detail = f"{name} lists another install, {listing.written_place}"
+        return Finding("note", "plugin", detail, setup)
     if not listing.options:
         return Finding("note", "plugin", "listed with no limits", f"set some in {name}")
     return Finding("ok", "plugin", f"listed in {name}")
@@ -119,9 +120,10 @@ def _asked(line: Line, reading: Reading | None) -> Finding:
     except Unanswered as error:
         return Finding("note", "loaded", f"unknown, because {error}", logs)
     except Refused as error:
-        return Finding("fault", "loaded", f"opencode does not start here: {error}", logs)
+        words = _concealed(str(error), reading)
+        return Finding("fault", "loaded", f"opencode does not start here: {words}", logs)
     if seen := load.witness:
-        detail = f"opencode loads version {seen.version} from {seen.folder}"
+        detail = f"opencode loads version {seen.version} from {_concealed(seen.folder, reading)}"
         if holder is None or seen.options == holder.options:
             return Finding("ok", "loaded", detail)
         detail += f", but with {redacted(json.dumps(seen.options, ensure_ascii=False))}"
@@ -134,13 +136,21 @@ def _asked(line: Line, reading: Reading | None) -> Finding:
     if line == "v1" and holder and _is_first_release(holder):
         detail = "unknown, because release 0.1.0 does not tell on opencode v1"
         return Finding("note", "loaded", detail, "upgrade that install")
-    cause = f" ({'; '.join(load.complaints)})" if load.complaints else ""
+    cause = f" ({_concealed('; '.join(load.complaints), reading)})" if load.complaints else ""
     detail = f"opencode does not load the plugin here, so nothing is limited{cause}"
     if holder is None or (reading and reading.faults()):
         return Finding("fault", "loaded", detail, "mend the fault above")
     if is_path(holder.package):
         return Finding("fault", "loaded", detail, logs)
-    return Finding("fault", "loaded", detail, f"see that {holder.package} can be installed; {logs}")
+    return Finding("fault", "loaded", detail, f"see that {holder.written} can be installed; {logs}")
+
+
+def _concealed(text: str, reading: Reading | None) -> str:
+    """opencode quotes a package with its secrets filled in, and v1 names a folder after it."""
+    for document in reading.documents if reading else ():
+        for listing in document.listings():
+            text = listing.concealed(text)
+    return text
 
 
 def _is_first_release(listing: Listing) -> bool:

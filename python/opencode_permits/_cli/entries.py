@@ -43,7 +43,7 @@ def list_plugin(project: bool, line: Line | None, spec: str | None) -> None:
         options = editing.options_text(model) if model else '{"auto": true}'
         edited = editing.with_entry(document, name, package, options)
     else:
-        edited = document if package == listing.package else editing.with_package(listing, package)
+        edited = document if package == listing.written else editing.with_package(listing, package)
 
     if edited is document:
         say(f"The plugin is already listed in {document.name}")
@@ -151,17 +151,25 @@ def _package(
         return _as_entry(spec.strip(), document.folder)
     # The user chose that package. Also, v2 heeds a second entry only if it names the same one.
     if model and not is_path(model.package):
-        needs_name = unloadable(model, line) is not None
-        return f"{NAME}@{model.package}" if needs_name else model.package
+        package = listing.written if listing else editing.package_text(model)
+        return f"{NAME}@{package}" if line == "v2" and is_web_address(model.package) else package
     if not os.environ.get(PACKAGE_VARIABLE):
         same = listing and listing.place == plugin_folder() and not unloadable(listing, line)
-        return listing.package if listing and same else str(plugin_folder())
+        return listing.written if listing and same else str(plugin_folder())
     if model and not unloadable(model, line):
-        return model.package if listing else str(model.place)
+        return listing.written if listing else _folder_to_copy(model)
     raise PermitsError(
         "this command runs from a cache that may be cleared, so it has no folder to list. Name the"
         " git URL, tarball or package that it came from: `opencode-permits setup --package SPEC`"
     )
+
+
+def _folder_to_copy(model: Listing) -> str:
+    """A relative path would name another folder in another config."""
+    if model.written == model.package:
+        return str(model.place)
+    package = editing.package_text(model)
+    return f"{model.document.folder}/{package}" if model.package.startswith(".") else package
 
 
 def _as_entry(spec: str, folder: Path) -> str:

@@ -96,7 +96,7 @@ def check(file: Path | None, host: Line | None, as_json: bool) -> None:
     warnings += cautions(options) + unknown_keys(options, documents)
     name, given = holder.document.name, options.model_dump(by_alias=True, exclude_unset=True)
     if as_json:
-        found = {"file": name, "package": holder.package, "options": given, "warnings": warnings}
+        found = {"file": name, "package": holder.written, "options": given, "warnings": warnings}
         print_json({"ok": True, **found})
         return
     say(f"{name}: ok" + ("" if given else "; no limit is set, so nothing waits"))

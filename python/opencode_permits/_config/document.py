@@ -48,6 +48,28 @@ class Listing(NamedTuple):
     def place(self) -> Path | None:
         return place_of(self.package, self.document.folder)
 
+    @property
+    def written(self) -> str:
+        """The package with its placeholders unfilled. Print this, since one may hold a secret."""
+        text = self.document.written(self.package_keys)
+        with suppress(ValueError):
+            return str(json.loads(text))
+        return text.strip('"')
+
+    @property
+    def written_place(self) -> str:
+        """`place`, for a message."""
+        return str(self.place) if self.written == self.package else self.written
+
+    def concealed(self, text: str) -> str:
+        """Someone else's text, with the package's placeholders back in place of their values."""
+        filled = self.document.filled
+        start, end = jsonc.find(filled.text, self.package_keys)
+        for hole in filled.holes:
+            if start < hole.start < hole.end < end:
+                text = text.replace(filled.text[hole.start : hole.end], hole.placeholder)
+        return text.replace(self.package, self.written)
+
     def checked(self) -> "Options":
         from .validate import validate
 
@@ -108,6 +130,13 @@ class Document:
         if not isinstance(data, dict):
             raise PermitsError(f"{name}, line 1: a config must be one object, {{…}}")
         return cls(name, folder, text, filled, data)
+
+    def written(self, keys: jsonc.Keys) -> str:
+        """The text of a value in the file, or of the placeholder that it comes from."""
+        start, end = jsonc.find(self.filled.text, keys)
+        if hole := self.filled.hole_around(end):
+            end = hole.end
+        return self.text[self.filled.as_written(start) : self.filled.as_written(end)]
 
     def entries(self, name: ListName) -> list[object]:
         entries = self.data.get(name, [])

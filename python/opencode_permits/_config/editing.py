@@ -35,6 +35,17 @@ def without_entries(document: Document, *, keep_list: bool = False) -> Document:
     return document
 
 
+def package_text(listing: Listing) -> str:
+    """The package as it can be listed in another config, with no placeholder filled in."""
+    document = listing.document
+    if not document.written(listing.package_keys).startswith('"'):
+        raise PermitsError(
+            f"{document.name}: the plugin's entry comes from {printable(listing.written)}, so it"
+            " cannot be copied; write the package there in quotes"
+        )
+    return anchored(listing.written, document.folder)
+
+
 def options_text(listing: Listing) -> str:
     """The options as they can be written into another config, with no placeholder filled in."""
     document = listing.document

@@ -32,19 +32,21 @@ def choice_of(line: Line, documents: list[Document]) -> Choice:
 def unloadable(listing: Listing, line: Line | None) -> str | None:
     """Why opencode will drop this entry, which it does without a word."""
     if line == "v2" and is_web_address(listing.package):
-        return f'opencode v2 installs this URL only if it is listed as "{NAME}@{listing.package}"'
+        return f'opencode v2 installs this URL only if it is listed as "{NAME}@{listing.written}"'
     place = listing.place
     if place is None or not is_path(listing.package):
         return None
+    shown = listing.written_place
     if not place.exists():
-        return f"it lists {place}, which is gone"
+        return f"it lists {shown}, which is gone"
     if is_tarball(place.name):
-        return f'opencode installs a tarball only if it is listed as "file:{place}"'
+        return f'opencode installs a tarball only if it is listed as "file:{shown}"'
     if place.is_file():
-        return f"opencode v2 loads only a folder; list {place.parent}" if line == "v2" else None
+        fault = f"opencode v2 loads only a folder; list the one that holds {shown}"
+        return fault if line == "v2" else None
     if line == "v2" and listing.package[0] == "." and not listing.package.startswith(("./", "../")):
-        return f'opencode v2 needs "./" before {listing.package}'
-    return None if (place / "package.json").exists() else f"it lists {place}, which has no plugin"
+        return f'opencode v2 needs "./" before {listing.written}'
+    return None if (place / "package.json").exists() else f"it lists {shown}, which has no plugin"
 
 
 def global_list(documents: list[Document]) -> Document | None:
@@ -125,7 +127,7 @@ def _why_v2_keeps(first: Listing, later: Listing) -> str | None:
         )
     if _target(first) != _target(later):
         return (
-            f"opencode v2 loads only the first install, {first.package} in {first.document.name},"
+            f"opencode v2 loads only the first install, {first.written} in {first.document.name},"
             " with the options there; list the same package in both, or remove one entry"
         )
     return None
