@@ -18,6 +18,7 @@ from opencode_permits._config.reading import read_as
 from tests.harness.layouts import Layouts
 
 URL = "git+https://example.org/me/opencode-permits"
+NAMED = f"opencode-permits@{URL}"
 TWO = {"tool": {"concurrency": 2}}
 
 
@@ -70,7 +71,7 @@ def test_a_package_replaces_the_path_and_then_stays():
     cli("setup", "--package", URL)
     assert "already listed" in cli("setup")
     cli("setup", "--project", "--host", "v1")
-    assert read(config) == read("opencode.json") == {"plugin": [[URL, TWO]]}
+    assert read(config) == read("opencode.json") == {"plugin": [[NAMED, TWO]]}
 
 
 @pytest.mark.parametrize(
@@ -78,6 +79,7 @@ def test_a_package_replaces_the_path_and_then_stays():
     [
         (" ", "give a git URL"),
         ("./none.tgz", "does not exist"),
+        ("opencode-permits-9.tgz", "does not exist"),
         ("..", "is not the package opencode-permits"),
         ("opencode-permit", "which is not opencode-permits"),
     ],
@@ -92,7 +94,7 @@ def test_from_a_cache_setup_writes_no_path(home):
     assert "setup --package SPEC" in cli("setup", status=1)
     cli("setup", "--package", URL)
     assert "already listed" in cli("setup")
-    assert read("~/.config/opencode/opencode.json") == {"plugin": [[URL, {"auto": True}]]}
+    assert read("~/.config/opencode/opencode.json") == {"plugin": [[NAMED, {"auto": True}]]}
 
 
 def test_a_path_in_a_tracked_file_is_warned_of():
@@ -201,3 +203,24 @@ def test_doctor_does_not_repeat_a_token_that_opencode_quotes(load, doctor):
     said = doctor(load)
     assert "/{env:TOK}@example.org/x" in said
     assert "s3cret" not in said
+
+
+@pytest.mark.parametrize(
+    ("spec", "listed"),
+    [
+        (URL, URL),
+        (NAMED, URL),
+        ("github:me/opencode-permits", "github:me/opencode-permits"),
+        ("https://example.org/opencode-permits.tgz", "https://example.org/opencode-permits.tgz"),
+        ("git+file://HERE/opencode-permits", "git+file://HERE/opencode-permits"),
+        ("opencode-permits-0.2.0.tgz", "file:HERE/opencode-permits-0.2.0.tgz"),
+        ("file:opencode-permits-0.2.0.tgz", "file:HERE/opencode-permits-0.2.0.tgz"),
+    ],
+)
+def test_a_package_is_listed_with_the_name_before_it(spec, listed):
+    Path("opencode-permits").mkdir()
+    Path("opencode-permits-0.2.0.tgz").touch()
+    spec, listed = (each.replace("HERE", str(Path.cwd())) for each in (spec, listed))
+    cli("setup", "--package", spec)
+    assert json.loads(cli("check", "--json"))["package"] == f"opencode-permits@{listed}"
+    assert "already listed" in cli("setup", "--package", spec)

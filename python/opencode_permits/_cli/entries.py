@@ -9,7 +9,15 @@ from pathlib import Path
 from .._config import editing
 from .._config.document import Document, Listing, ListName, read_leniently
 from .._config.hosts import global_list, hidden_by, unloadable
-from .._config.packages import NAME, is_ours, is_path, is_tarball, is_web_address, place_of
+from .._config.packages import (
+    NAME,
+    has_our_name,
+    is_ours,
+    is_path,
+    is_tarball,
+    is_web_address,
+    place_of,
+)
 from .._config.paths import (
     FOLDER_VARIABLE,
     PACKAGE_VARIABLE,
@@ -173,14 +181,17 @@ def _folder_to_copy(model: Listing) -> str:
 
 
 def _as_entry(spec: str, folder: Path) -> str:
-    """`spec` as opencode needs it in a config in `folder`, and so that we know it again."""
+    """`spec` as opencode needs it in a config in `folder`, and so that we know it again.
+
+    A URL or tarball gets the name before it. Without it, v1 installs it again at each start.
+    """
     if not spec or spec.startswith("-") or not spec.isprintable():
         raise PermitsError(f"--package is {spec!r}: give a git URL, a tarball or a package name")
     here = working_folder()
-    is_file_name = is_tarball(spec) and (here / spec).is_file()
+    is_file_name = is_tarball(spec) and ((here / spec).is_file() or not re.search("[:@]", spec))
     place = here / spec if is_file_name else place_of(spec, here)
     if place is None:
-        if is_ours(spec, folder) and not is_web_address(spec):
+        if has_our_name(spec):
             return spec
         if _PACKAGE_NAME.fullmatch(spec):
             # It is more likely a slip than a fork, and opencode would run whatever has that name.
@@ -192,12 +203,12 @@ def _as_entry(spec: str, folder: Path) -> str:
     if not place.exists():
         raise PermitsError(f"--package names {place}, which does not exist")
     if spec.startswith(("git+", f"{NAME}@")):
-        return spec if is_ours(spec, folder) else f"{NAME}@{spec}"
+        return spec if has_our_name(spec) else f"{NAME}@{spec}"
     if not is_ours(str(place), folder):
         raise PermitsError(f"--package names {place}, which is not the package {NAME}")
     if is_tarball(place.name):
         # With "file://" or with no prefix, opencode would try to import the archive.
-        return f"file:{Path(os.path.normpath(place)).as_posix()}"
+        return f"{NAME}@file:{Path(os.path.normpath(place)).as_posix()}"
     return spec if spec.startswith(("./", "../")) and folder == here else str(place)
 
 

@@ -40,7 +40,7 @@ def unloadable(listing: Listing, line: Line | None) -> str | None:
     if not place.exists():
         return f"it lists {shown}, which is gone"
     if is_tarball(place.name):
-        return f'opencode installs a tarball only if it is listed as "file:{shown}"'
+        return f'opencode does not install a tarball from a plain path; list "{NAME}@file:{shown}"'
     if place.is_file():
         fault = f"opencode v2 loads only a folder; list the one that holds {shown}"
         return fault if line == "v2" else None

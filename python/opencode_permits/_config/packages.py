@@ -32,6 +32,11 @@ def is_web_address(package: str) -> bool:
     return package.startswith(("http://", "https://"))
 
 
+def has_our_name(package: str) -> bool:
+    """Whether it starts with the package's name, as opposed to a bare URL or path."""
+    return bool(_OUR_NAME.match(package))
+
+
 def is_tarball(package: str) -> bool:
     return bool(_TARBALL.search(package))
 
@@ -55,7 +60,7 @@ def place_of(package: str, folder: Path) -> Path | None:
 
 def is_ours(package: str, folder: Path) -> bool:
     """The name is enough, so that `setup` can mend the entry of an install that is gone."""
-    if _OUR_PATH.search(package) or _OUR_NAME.match(package):
+    if _OUR_PATH.search(package) or has_our_name(package):
         return True
     if _OUR_URL.search(re.split("[#?]", package)[0]):
         return True
