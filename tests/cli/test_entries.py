@@ -80,6 +80,7 @@ def test_a_package_replaces_the_path_and_then_stays():
         (" ", "give a git URL"),
         ("./none.tgz", "does not exist"),
         ("opencode-permits-9.tgz", "does not exist"),
+        ("opencode-permits", "is not on npm"),
         ("..", "is not the package opencode-permits"),
         ("opencode-permit", "which is not opencode-permits"),
     ],
@@ -224,3 +225,14 @@ def test_a_package_is_listed_with_the_name_before_it(spec, listed):
     cli("setup", "--package", spec)
     assert json.loads(cli("check", "--json"))["package"] == f"opencode-permits@{listed}"
     assert "already listed" in cli("setup", "--package", spec)
+
+
+def test_the_bare_name_is_warned_of_and_mended_to_the_folder():
+    config = write("~/.config/opencode/opencode.json", plugin=[["opencode-permits", TWO]])
+    assert "not on npm" in cli("check")
+    assert "not on npm" in cli("check", str(config))
+    assert "not on npm" in cli("setup", "--project", "--host", "v2")
+    assert read("opencode.json")["plugins"] == [{"package": str(plugin_folder()), "options": TWO}]
+    cli("setup")
+    assert read(config) == {"plugin": [[str(plugin_folder()), TWO]]}
+    assert "not on npm" not in cli("check")

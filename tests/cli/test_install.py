@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from opencode_permits import __version__
+from opencode_permits._config.paths import plugin_folder
 from opencode_permits._config.validate import validate
 
 SAVED = '\ufeff{\r\n  // mine\r\n  "model": "a/b",\r\n}\r\n'
@@ -128,7 +129,7 @@ def test_version_and_completion(sidecar):
 def test_check_prints_what_auto_means_and_warns_of_a_key_that_names_no_provider(sidecar):
     keys = "zai/glm-5", "mine", "lm-studio", "claude-sonnet-4"
     options = {"auto": True, "models": {key: {"concurrency": 1} for key in keys}}
-    config = {"provider": {"mine": {}}, "plugin": [["opencode-permits", options]]}
+    config = {"provider": {"mine": {}}, "plugin": [[str(plugin_folder()), options]]}
     (sidecar.folder / "opencode.json").write_text(json.dumps(config))
     checked = json.loads(sidecar.cli("check", "--json").stdout)
     assert checked["options"]["models"]["*"] == {"concurrency": "auto", "tokens": "auto"}

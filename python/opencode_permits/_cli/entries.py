@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .._config import editing
 from .._config.document import Document, Listing, ListName, read_leniently
-from .._config.hosts import global_list, hidden_by, unloadable
+from .._config.hosts import bare_names, global_list, hidden_by, unloadable
 from .._config.packages import (
     NAME,
     has_our_name,
@@ -157,6 +157,8 @@ def _package(
 ) -> str:
     if spec is not None:
         return _as_entry(spec.strip(), document.folder)
+    if model and model.package == NAME:
+        model = None  # npm has nothing by that name, so there is no package to keep.
     # The user chose that package. Also, v2 heeds a second entry only if it names the same one.
     if model and not is_path(model.package):
         package = listing.written if listing else editing.package_text(model)
@@ -168,7 +170,7 @@ def _package(
         return listing.written if listing else _folder_to_copy(model)
     raise PermitsError(
         "this command runs from a cache that may be cleared, so it has no folder to list. Name the"
-        " git URL, tarball or package that it came from: `opencode-permits setup --package SPEC`"
+        " git URL or tarball that it came from: `opencode-permits setup --package SPEC`"
     )
 
 
@@ -186,7 +188,9 @@ def _as_entry(spec: str, folder: Path) -> str:
     A URL or tarball gets the name before it. Without it, v1 installs it again at each start.
     """
     if not spec or spec.startswith("-") or not spec.isprintable():
-        raise PermitsError(f"--package is {spec!r}: give a git URL, a tarball or a package name")
+        raise PermitsError(f"--package is {spec!r}: give a git URL or a tarball")
+    if spec == NAME:
+        raise PermitsError(f"{NAME} is not on npm: give --package a git URL or a tarball")
     here = working_folder()
     is_file_name = is_tarball(spec) and ((here / spec).is_file() or not re.search("[:@]", spec))
     place = here / spec if is_file_name else place_of(spec, here)
@@ -225,7 +229,8 @@ def _aftermath(document: Document, line: Line | None) -> list[str]:
     if (name := reading.holder.document.name) == document.name:
         return list(reading.surprises())
     causes = [why for each, why in reading.ignored if each.document.name == document.name]
-    return [": ".join([f"in this folder the options in {name} hold", *causes[:1]])]
+    outranked = ": ".join([f"in this folder the options in {name} hold", *causes[:1]])
+    return [outranked, *bare_names(reading.documents)]
 
 
 def _is_of_this_machine(package: str) -> bool:

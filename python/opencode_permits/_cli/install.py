@@ -33,7 +33,7 @@ _NOT_LISTED = "the plugin is not listed in {}; run `opencode-permits setup`"
 @click.option(
     "--package",
     metavar="SPEC",
-    help="List this git URL, tarball or package name, in place of this install's folder.",
+    help="List this git URL or tarball, in place of this install's folder.",
 )
 @click.option("--remove", is_flag=True, help="Take the plugin off the list.")
 def setup(project: bool, host: Line | None, package: str | None, remove: bool) -> None:
@@ -123,17 +123,19 @@ def _here(host: Line | None) -> "tuple[Listing, list[Document], list[str]]":
 
 def _in_file(file: Path, host: Line | None) -> "tuple[Listing, list[Document], list[str]]":
     from .._config.document import Document
+    from .._config.hosts import bare_names
     from .._config.reading import read_here
 
     document = Document.read(Path(os.path.normpath(file.absolute())))
     if not (listings := document.listings()):
         raise PermitsError(_NOT_LISTED.format(file))
+    warnings = bare_names([document])
     with suppress(PermitsError):  # FILE can be sound while another config is broken.
         reading = read_here(host)
         causes = [why for each, why in reading.ignored if each.id == listings[-1].id]
-        warnings = [f"these options do not hold here: {why}" for why in causes]
+        warnings += [f"these options do not hold here: {why}" for why in causes]
         return listings[-1], [document, *reading.documents], warnings
-    return listings[-1], [document], []
+    return listings[-1], [document], warnings
 
 
 def options_here() -> "Options":

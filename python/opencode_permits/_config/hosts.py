@@ -49,6 +49,16 @@ def unloadable(listing: Listing, line: Line | None) -> str | None:
     return None if (place / "package.json").exists() else f"it lists {shown}, which has no plugin"
 
 
+def bare_names(documents: list[Document]) -> list[str]:
+    """A warning for each config that asks npm for the plugin. A private registry could have it."""
+    having = (each.name for each in documents if any(x.package == NAME for x in each.listings()))
+    return [
+        f'{name} lists the bare name "{NAME}", which is not on npm, so opencode cannot install the'
+        f" plugin from that entry; run `{NAME} setup`, with --project for a project's config"
+        for name in dict.fromkeys(having)
+    ]
+
+
 def global_list(documents: list[Document]) -> Document | None:
     """Of v1's global configs, the one whose list replaces those of the others."""
     having = {Path(each.name): each for each in documents[::-1] if "plugin" in each.data}
@@ -123,7 +133,7 @@ def _why_v2_keeps(first: Listing, later: Listing) -> str | None:
     if later.package == NAME:
         return (
             f"opencode v2 takes this name for the plugin that {first.document.name} loaded, and"
-            f' keeps the options there; list one package in both, such as "{NAME}@latest"'
+            " keeps the options there; list the same package in both"
         )
     if _target(first) != _target(later):
         return (

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .._errors import PermitsError
 from .document import Document, Listing, read_all, read_leniently
-from .hosts import choice_of, global_list, hidden_by, is_ours_alone, unloadable
+from .hosts import bare_names, choice_of, global_list, hidden_by, is_ours_alone, unloadable
 from .installed import installed_line
 from .paths import (
     CONTENT_VARIABLE,
@@ -59,6 +59,7 @@ class Reading(NamedTuple):
         for listing, why in self.ignored + self._unread():
             if listing.options != self.holder.options:
                 yield f"the options in {listing.document.name} do not hold: {why}"
+        yield from bare_names(self.documents)
         top = global_list(self.documents) if self.line == "v1" else None
         if top and is_ours_alone(top):
             for other in hidden_by(top, self.documents):
