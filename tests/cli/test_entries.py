@@ -236,3 +236,33 @@ def test_the_bare_name_is_warned_of_and_mended_to_the_folder():
     cli("setup")
     assert read(config) == {"plugin": [[str(plugin_folder()), TWO]]}
     assert "not on npm" not in cli("check")
+
+
+@pytest.mark.parametrize(
+    ("package", "host", "cause"),
+    [
+        ("opencode-permits@file:/nowhere/x.tgz", "v1", "/nowhere/x.tgz, which is gone"),
+        ("opencode-permits@git+file:///nowhere/x", "v2", "/nowhere/x, which is gone"),
+        ("/nowhere/opencode-permits-0.2.0.tgz", "v1", "which is gone"),
+        ("https://example.org/opencode-permits-0.2.0.tgz", "v2", "installs this URL only if"),
+        ("./opencode-permits", "v1", "which has no plugin"),
+    ],
+)
+def test_check_fails_for_an_entry_that_cannot_load(package, host, cause):
+    Path("opencode-permits").mkdir()
+    write("opencode.json", plugin=[[package, TWO]])
+    assert cause in cli("check", "--host", host, status=1)
+    assert cause in cli("check", "opencode.json", "--host", host)
+
+
+def test_setup_keeps_a_tarball_that_cannot_load_and_says_so():
+    write("opencode.json", **(config := {"plugin": ["opencode-permits@file:/nowhere/x.tgz"]}))
+    assert "will not load the plugin here" in cli("setup", "--project")
+    assert read("opencode.json") == config
+
+
+def test_the_repository_that_opencode_has_installed_from_may_be_gone():
+    url = "git+file:///nowhere/x"
+    write("opencode.json", plugin=[f"opencode-permits@{url}"])
+    write("~/.cache/opencode/npm/git-1/1/package.json", dependencies={"opencode-permits": url})
+    assert json.loads(cli("check", "--json", "--host", "v2"))["warnings"] == []

@@ -12,6 +12,7 @@ def test_run_obeys_the_entry_that_the_host_would(running):
     (running.folder / "opencode.json").write_text(
         '{"plugin": [["file:opencode-permits-0.2.0.tgz", {"turn": {"concurrency": {env:N}}}]]}'
     )
+    (running.folder / "opencode-permits-0.2.0.tgz").touch()
     program, asked = running.folder / "opencode", running.folder / "asked"
     # The sidecar is already running, and has no N.
     env = {"N": "22", "PATH": f"{running.folder}:{running.env['PATH']}"}

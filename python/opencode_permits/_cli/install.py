@@ -108,10 +108,12 @@ def check(file: Path | None, host: Line | None, as_json: bool) -> None:
 
 def _here(host: Line | None) -> "tuple[Listing, list[Document], list[str]]":
     """The entry to check, the configs that may define its providers, and warnings."""
+    from .._config.hosts import is_gone_folder
     from .._config.reading import read_here
 
     reading = read_here(host)
-    if reading.holder is None:
+    # Release 0.1.0 passed a folder that is gone, as a config from another machine may list one.
+    if reading.holder is None or (reading.faults() and not is_gone_folder(reading.holder)):
         faults = [f"opencode {reading.line} will not load the plugin", *reading.faults()]
         nowhere = _NOT_LISTED.format("any config that applies here")
         raise PermitsError("\n".join(faults) if faults[1:] else nowhere)
@@ -123,7 +125,7 @@ def _here(host: Line | None) -> "tuple[Listing, list[Document], list[str]]":
 
 def _in_file(file: Path, host: Line | None) -> "tuple[Listing, list[Document], list[str]]":
     from .._config.document import Document
-    from .._config.hosts import bare_names
+    from .._config.hosts import bare_names, unloadable
     from .._config.reading import read_here
 
     document = Document.read(Path(os.path.normpath(file.absolute())))
@@ -133,6 +135,8 @@ def _in_file(file: Path, host: Line | None) -> "tuple[Listing, list[Document], l
     with suppress(PermitsError):  # FILE can be sound while another config is broken.
         reading = read_here(host)
         causes = [why for each, why in reading.ignored if each.id == listings[-1].id]
+        if not causes and (fault := unloadable(listings[-1], reading.line)):
+            causes = [fault]
         warnings += [f"these options do not hold here: {why}" for why in causes]
         return listings[-1], [document, *reading.documents], warnings
     return listings[-1], [document], warnings

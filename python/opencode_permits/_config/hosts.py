@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .document import LISTS, Document, Listing
-from .packages import NAME, is_path, is_tarball, is_web_address
+from .packages import NAME, is_path, is_tarball, is_web_address, was_installed_as_ours
 from .paths import Line, global_files, is_on
 
 
@@ -34,11 +34,13 @@ def unloadable(listing: Listing, line: Line | None) -> str | None:
     if line == "v2" and is_web_address(listing.package):
         return f'opencode v2 installs this URL only if it is listed as "{NAME}@{listing.written}"'
     place = listing.place
-    if place is None or not is_path(listing.package):
+    if place is None:
         return None
     shown = listing.written_place
-    if not place.exists():
+    if not place.exists() and not was_installed_as_ours(listing.package):
         return f"it lists {shown}, which is gone"
+    if not is_path(listing.package):
+        return None
     if is_tarball(place.name):
         return f'opencode does not install a tarball from a plain path; list "{NAME}@file:{shown}"'
     if place.is_file():
@@ -47,6 +49,13 @@ def unloadable(listing: Listing, line: Line | None) -> str | None:
     if line == "v2" and listing.package[0] == "." and not listing.package.startswith(("./", "../")):
         return f'opencode v2 needs "./" before {listing.written}'
     return None if (place / "package.json").exists() else f"it lists {shown}, which has no plugin"
+
+
+def is_gone_folder(listing: Listing) -> bool:
+    place = listing.place
+    if place is None or not is_path(listing.package):
+        return False
+    return not place.exists() and not is_tarball(place.name)
 
 
 def bare_names(documents: list[Document]) -> list[str]:

@@ -67,7 +67,7 @@ def is_ours(package: str, folder: Path) -> bool:
     if place := place_of(package, folder):
         with suppress(OSError, ValueError, KeyError, TypeError):
             return bool(json.loads(_manifest_in(place, package))["name"] == NAME)
-    return ":" in package and _was_installed_as_ours(package)
+    return ":" in package and was_installed_as_ours(package)
 
 
 def _manifest_in(place: Path, package: str) -> bytes:
@@ -84,12 +84,12 @@ def _manifest_in(place: Path, package: str) -> bytes:
     return b""
 
 
-def _was_installed_as_ours(url: str) -> bool:
+def was_installed_as_ours(package: str) -> bool:
     """A URL need not say what it holds, but opencode's cache does once opencode has started."""
-    cache = cache_folder()
+    cache, url = cache_folder(), package.removeprefix(f"{NAME}@")
     with suppress(OSError, ValueError):
-        v1, v2 = cache / "packages" / url / "package.json", cache.glob("npm/git-*/*/package.json")
-        for manifest in (v1, *v2):
+        v1 = cache / "packages" / package / "package.json"
+        for manifest in (v1, *cache.glob("npm/git-*/*/package.json")):
             with suppress(OSError, ValueError, KeyError, TypeError):
                 if json.loads(manifest.read_bytes())["dependencies"][NAME] == url:
                     return True
