@@ -266,3 +266,32 @@ def test_the_repository_that_opencode_has_installed_from_may_be_gone():
     write("opencode.json", plugin=[f"opencode-permits@{url}"])
     write("~/.cache/opencode/npm/git-1/1/package.json", dependencies={"opencode-permits": url})
     assert json.loads(cli("check", "--json", "--host", "v2"))["warnings"] == []
+
+
+def damage(name, text='{"plugin": ['):
+    file = write(f"~/.config/opencode/{name}")
+    file.write_text(text)
+    return file
+
+
+def test_a_damaged_file_that_the_host_never_reads_is_skipped():
+    damaged = damage("config.json")
+    assert "warning" not in cli("setup", "--host", "v2")
+    assert "Removed the plugin" in cli("setup", "--remove", "--host", "v2")
+    assert f"until this is mended: {damaged}" in cli("setup")
+    assert damaged.read_text() == '{"plugin": ['
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "host"),
+    [
+        ("config.json", '{"plugin": [', "v1"),
+        ("config.json", '{"plugin": ["opencode-permits"', "v2"),
+        ("opencode.json", '{"plugin": [', "v2"),
+        ("opencode.jsonc", '{"plugin": 1}', "v2"),
+    ],
+)
+def test_a_damaged_file_that_matters_stops_setup(name, text, host):
+    damaged = damage(name, text)
+    assert f"Error: {damaged}" in cli("setup", "--host", host, status=1)
+    assert [file.read_text() for file in damaged.parent.iterdir()] == [text]

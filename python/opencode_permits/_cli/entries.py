@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .._config import editing
-from .._config.document import Document, Listing, ListName, read_leniently
+from .._config.document import Document, Listing, ListName, may_list_us, read_leniently
 from .._config.hosts import bare_names, global_list, hidden_by, unloadable
 from .._config.packages import (
     NAME,
@@ -23,6 +23,7 @@ from .._config.paths import (
     PACKAGE_VARIABLE,
     Line,
     files_in,
+    files_of,
     global_files,
     global_folder,
     path_in,
@@ -38,7 +39,7 @@ _PACKAGE_NAME = re.compile(r"(@[^/:]+/)?[^/:]+")
 
 
 def list_plugin(project: bool, line: Line | None, spec: str | None) -> None:
-    documents = _documents(project)
+    documents = _documents(project, line)
     document = _target(documents, project, line)
     listing = _entry_in(document, line)
     # An entry replaces all the options below it, so a new one with none would lift every limit.
@@ -73,7 +74,7 @@ def list_plugin(project: bool, line: Line | None, spec: str | None) -> None:
 
 
 def unlist_plugin(project: bool, line: Line | None) -> None:
-    documents = _documents(project)
+    documents = _documents(project, line)
     listed = [document for document in documents if document.listings()]
     # Nothing is saved until every edit has been made, so a fault leaves all as it was. A list that
     # switches other plugins off stays, even if empty, so that no other plugin starts to load.
@@ -103,8 +104,21 @@ def _files(project: bool) -> list[Path]:
     return list(dict.fromkeys([*global_files(), *others]))
 
 
-def _documents(project: bool) -> list[Document]:
-    return [Document.read(file, to_edit=True) for file in _files(project) if file.exists()]
+def _documents(project: bool, line: Line | None) -> list[Document]:
+    """A damaged file is left out, unless what it holds could change what is to be done."""
+    documents = []
+    for file in filter(Path.is_file, _files(project)):
+        try:
+            document = Document.read(file, to_edit=True)
+            document.listings()
+            documents.append(document)
+        except PermitsError as error:
+            # On v1, any global file may have the one "plugin" list that counts.
+            if (line == "v1" and file in global_files()) or may_list_us(file, file.parent):
+                raise
+            if file in files_of(line or "v1"):
+                say(f"warning: opencode may not start until this is mended: {error}", err=True)
+    return documents
 
 
 def _target(documents: list[Document], project: bool, line: Line | None) -> Document:
@@ -127,7 +141,10 @@ def _target(documents: list[Document], project: bool, line: Line | None) -> Docu
     candidates = [each for file in files for each in documents if Path(each.name) == file]
     if listed := [each for each in candidates if each.listings()]:
         return listed[-1]
-    return candidates[0] if candidates else Document.parse("", str(files[0]), files[0].parent)
+    if existing := [file for file in files if file.exists()]:
+        # It is read again so that a damaged one is an error, and is never written over.
+        return Document.read(existing[0], to_edit=True)
+    return Document.parse("", str(files[0]), files[0].parent)
 
 
 def _entry_in(document: Document, line: Line | None) -> Listing | None:

@@ -194,7 +194,7 @@ def read_leniently(files: Iterable[Path], content: str | None, folder: Path) -> 
             document.listings()
             documents.append(document)
         except PermitsError:
-            if _may_list_us(source, folder):
+            if may_list_us(source, folder):
                 raise
     return documents
 
@@ -233,7 +233,7 @@ def _explain(error: json.JSONDecodeError, text: str, filled: Filled) -> str:
     return message + (f"; {some(empty)} has no value here" if empty else "")
 
 
-def _may_list_us(source: Path | str, folder: Path) -> bool:
+def may_list_us(source: Path | str, folder: Path) -> bool:
     if isinstance(source, Path):
         # Without its NULs, a file that was saved as UTF-16 still shows what it lists.
         text, folder = _bytes_of(source).replace(b"\0", b"").decode(errors="ignore"), source.parent
