@@ -295,3 +295,13 @@ def test_a_damaged_file_that_matters_stops_setup(name, text, host):
     damaged = damage(name, text)
     assert f"Error: {damaged}" in cli("setup", "--host", host, status=1)
     assert [file.read_text() for file in damaged.parent.iterdir()] == [text]
+
+
+def test_remove_prints_every_entry_as_it_was_written():
+    first = f'["{NAMED}", {{\n// more runs out of memory\n"tool": {{"concurrency": {{env:N}}}}}}]'
+    second = '{"package": "/x/opencode-permits/plugin", "options": {"auto": true}}'
+    Path("opencode.json").write_text(f'{{"plugin": [{first}], "plugins": [{second}]}}')
+    os.environ["N"] = "2"
+    said = cli("setup", "--project", "--remove")
+    assert f"The entry was {first}\nThe entry was {second}\n" in said
+    assert read("opencode.json") == {}

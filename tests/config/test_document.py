@@ -59,7 +59,7 @@ def test_listing_the_plugin_keeps_everything_else_and_can_be_undone(text, newlin
     assert after.text.startswith(bom)
     if newline in before.text:
         assert set(re.findall(r"\r\n?|\n", after.text)) == {newline}
-    undone = editing.without_entries(after)
+    undone, _ = editing.without_entries(after)
     if any(before.data.values()):
         assert undone.text == before.text
     else:
@@ -148,7 +148,8 @@ US = '"opencode-permits"'
 )
 def test_removal_keeps_the_other_entries_and_their_comments(before, after):
     assert (
-        editing.without_entries(parse(f'{{"plugin": {before}}}')).text == f'{{"plugin": {after}}}'
+        editing.without_entries(parse(f'{{"plugin": {before}}}'))[0].text
+        == f'{{"plugin": {after}}}'
     )
 
 

@@ -79,14 +79,14 @@ def unlist_plugin(project: bool, line: Line | None) -> None:
     # Nothing is saved until every edit has been made, so a fault leaves all as it was. A list that
     # switches other plugins off stays, even if empty, so that no other plugin starts to load.
     edits = [
-        (each, editing.without_entries(each, keep_list=bool(hidden_by(each, documents))))
-        for each in listed
+        editing.without_entries(each, keep_list=bool(hidden_by(each, documents))) for each in listed
     ]
-    for document, edited in edits:
-        options = editing.options_text(document.listings()[-1])
+    for edited, removed in edits:
         _save(edited)
-        say(f"Removed the plugin from {document.name}")
-        say(f"Its options were {options}".replace("\r\n", "\n"))
+        say(f"Removed the plugin from {edited.name}")
+        for entry in removed:
+            # `say` would spell out a tab or a carriage return, and the text could not be pasted.
+            say("The entry was " + re.sub(r"\r\n?", "\n", entry).expandtabs(4))
         for other in hidden_by(edited, documents) if not edited.entries("plugin") else ():
             say(f'On v1 its empty "plugin" list still switches off the plugins in {other.name}')
     if not listed:

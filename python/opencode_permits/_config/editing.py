@@ -26,13 +26,16 @@ def with_package(listing: Listing, package: str) -> Document:
     return _edited(listing.document, [jsonc.Edit(*span, jsonc.dump(package))])
 
 
-def without_entries(document: Document, *, keep_list: bool = False) -> Document:
+def without_entries(document: Document, *, keep_list: bool = False) -> tuple[Document, list[str]]:
+    """Also gives each entry that was taken out, as it was written."""
+    removed: list[str] = []
     while listings := document.listings():
+        removed.insert(0, document.written(listings[-1].keys))
         name, _ = listings[-1].keys
         document = _edited(document, jsonc.remove(document.filled.text, listings[-1].keys))
         if not document.entries(name) and not (keep_list and name == "plugin"):
             document = _edited(document, jsonc.remove(document.filled.text, (name,)))
-    return document
+    return document, removed
 
 
 def package_text(listing: Listing) -> str:
