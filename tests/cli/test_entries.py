@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
@@ -11,6 +12,7 @@ from click.testing import CliRunner
 
 from opencode_permits._cli import checks, main
 from opencode_permits._cli.loading import Load, Witness
+from opencode_permits._client import limits
 from opencode_permits._config.document import Document
 from opencode_permits._config.hosts import unloadable
 from opencode_permits._config.paths import plugin_folder
@@ -305,3 +307,37 @@ def test_remove_prints_every_entry_as_it_was_written():
     said = cli("setup", "--project", "--remove")
     assert f"The entry was {first}\nThe entry was {second}\n" in said
     assert read("opencode.json") == {}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"pools": {"gpu": {"scope": "{env:S}"}}},
+        {"models": {"local": {"scope": "shared"}}},
+        {"subagent": {"scope": "shared"}},
+    ],
+)
+def test_sharing_is_read_from_placeholders_and_managed_configs(options, home):
+    os.environ |= {"S": "shared", "OPENCODE_TEST_MANAGED_CONFIG_DIR": str(home / "managed")}
+    os.environ["OPENCODE_PERMITS_SHARED_URL"] = "redis://127.0.0.1"
+    write("~/managed/opencode.json", plugin=[[NAMED, options]])
+    assert limits.may_share()
+    assert limits.config_query()["sharedUrl"] == "redis://127.0.0.1"
+
+
+def test_only_the_entry_in_force_shares_and_it_is_read_once_a_second(monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    monkeypatch.setattr(limits, "time", clock)
+    write("~/.config/opencode/opencode.json", plugin=[[NAMED, {"subagent": {"scope": "shared"}}]])
+    config = write("opencode.json", plugin=[[NAMED, TWO]])
+    assert not limits.may_share()
+    config.unlink()
+    assert not limits.may_share()
+    clock.monotonic = lambda: 1
+    assert limits.may_share()
+
+
+@pytest.mark.parametrize("scope", ["shared", "machine"])
+def test_a_broken_entry_does_not_end_sharing_in_silence(scope):
+    Path("opencode.json").write_text(f'{{"plugin": [["{NAMED}", {{"subagent": {{"scope": "{scope}"')
+    assert limits.may_share() == (scope == "shared")

@@ -1,20 +1,21 @@
 """The limit to name when the caller gives none: from the environment, the config or memory."""
 
 import os
-import re
-from contextlib import suppress
+import time
+from functools import lru_cache
 from pathlib import Path
 
 import psutil
 
-from .._config.paths import CONTENT_VARIABLE, config_files
+from .._config.paths import CONTENT_VARIABLE, FOLDER_VARIABLE
 from .._config.shared import URL_VARIABLE
 from .._errors import PermitsError
 from .._sources import cgroups
 
 TURNS_VARIABLE = "OPENCODE_MAX_CONCURRENT_TURNS"
 
-_SHARED_SCOPE = re.compile(rb'"scope"[^,{}]*"shared"')
+# A program that points itself at other configs must not get the answer for the last ones.
+_CONFIG_VARIABLES = CONTENT_VARIABLE, FOLDER_VARIABLE, "OPENCODE_CONFIG", "XDG_CONFIG_HOME", "HOME"
 
 
 def limit_in_environment(pool: str | None) -> tuple[int, str] | None:
@@ -34,27 +35,34 @@ def limit_query(pool: str | None) -> dict[str, object]:
 
 def config_query() -> dict[str, object]:
     """The options that apply to this process, for the sidecar to check."""
-    from .._config.reading import config_for_sidecar  # Slow to import, and not always needed.
+    from .._config.reading import entry_for_processes, shares  # Slow to import.
 
+    entry = entry_for_processes()
     query: dict[str, object] = {
         # Which config counts, and what its placeholders mean, depends on this environment.
         "files": [],
-        "content": config_for_sidecar(),
+        "content": entry.handed_over() if entry else None,
         "folder": str(Path.cwd()),
     }
-    if (url := os.environ.get(URL_VARIABLE)) and may_share():  # release 0.1.0 would refuse it
+    if (url := os.environ.get(URL_VARIABLE)) and shares(entry):  # release 0.1.0 would refuse it
         query["sharedUrl"] = url
     return query
 
 
 def may_share() -> bool:
-    """A glance at the configs, so that those who share nothing need not have them parsed."""
-    texts = [os.environ.get(CONTENT_VARIABLE, "").encode(errors="replace")]
-    with suppress(PermitsError):  # A folder that has been deleted has no config.
-        for file in config_files():
-            with suppress(OSError):
-                texts.append(file.read_bytes())
-    return any(map(_SHARED_SCOPE.search, texts))
+    """Whether the entry in force shares a limit. Each permit asks, so it is kept for a second."""
+    try:
+        folder = os.getcwd()  # noqa: PTH109  # A Path costs several times as much.
+    except OSError:
+        return False  # A folder that has been deleted has no config.
+    return _shares(int(time.monotonic()), folder, *map(os.environ.get, _CONFIG_VARIABLES))
+
+
+@lru_cache(maxsize=1)
+def _shares(*_key: object) -> bool:
+    from .._config.reading import shares_here  # Slow to import, and not always needed.
+
+    return shares_here()
 
 
 def usable_memory(root: Path = cgroups.ROOT) -> int:

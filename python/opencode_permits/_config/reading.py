@@ -18,6 +18,7 @@ from .paths import (
     managed_files,
     working_folder,
 )
+from .placeholders import fill
 
 if TYPE_CHECKING:
     from .options import Options
@@ -107,17 +108,38 @@ def read_here(line: Line | None = None, read: Reader = read_all) -> Reading:
     return v1._replace(is_in_doubt=v2.holder is None or v2.holder.options != v1.holder.options)
 
 
-def config_for_sidecar() -> str | None:
-    """The entry that holds, as a config from which the sidecar works out a process's limit."""
-    holder = _holder_for_processes()
-    return holder.handed_over() if holder else None
+def shares(listing: Listing | None) -> bool:
+    """As `Options.shares`, but from options that are not checked, so without pydantic."""
+    options = _members(listing.options if listing else None)
+    pools, models = _members(options.get("pools")), _members(options.get("models"))
+    limits = *pools.values(), *models.values(), options.get("subagent")
+    return any(_members(limit).get("scope") == "shared" for limit in limits)
 
 
-def _holder_for_processes() -> Listing | None:
+def shares_here() -> bool:
+    try:
+        return shares(_entry_by(shares))
+    except PermitsError:
+        # No entry can be read. Those who may have meant to share go on to meet the error, and the
+        # others keep the limits that they give themselves.
+        texts = [os.environ.get(CONTENT_VARIABLE, "")]
+        with suppress(PermitsError):
+            for file in (*config_files(), *managed_files("v1"), *managed_files("v2")):
+                with suppress(OSError):
+                    texts.append(fill(file.read_text("utf-8", "replace"), file.parent).text)
+        return any('"shared"' in text for text in texts)
+
+
+def entry_for_processes() -> Listing | None:
+    """The entry from which the sidecar works out a process's limit."""
+    return _entry_by(_limits_for_processes)
+
+
+def _entry_by(what_matters: Callable[[Listing | None], object]) -> Listing | None:
     """Asking opencode for its version costs memory, so that is done only if the answer matters."""
     with suppress(PermitsError):  # The fault may be in a file that the installed host never reads.
         v1, v2 = read_as("v1", read_leniently).holder, read_as("v2", read_leniently).holder
-        if _limits_for_processes(v1) == _limits_for_processes(v2):
+        if what_matters(v1) == what_matters(v2):
             return v1 or v2
     return read_here(read=read_leniently).holder
 
@@ -126,4 +148,8 @@ def _limits_for_processes(listing: Listing | None) -> object:
     options = listing.options if listing else {}
     if not isinstance(options, dict):
         return options
-    return [options.get(key) for key in ("turn", "pools", "shared")]
+    return [shares(listing), *(options.get(key) for key in ("turn", "pools", "shared"))]
+
+
+def _members(value: object) -> dict[str, object]:
+    return value if isinstance(value, dict) else {}
