@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -341,3 +342,21 @@ def test_only_the_entry_in_force_shares_and_it_is_read_once_a_second(monkeypatch
 def test_a_broken_entry_does_not_end_sharing_in_silence(scope):
     Path("opencode.json").write_text(f'{{"plugin": [["{NAMED}", {{"subagent": {{"scope": "{scope}"')
     assert limits.may_share() == (scope == "shared")
+
+
+def test_doctor_shows_the_last_warning_for_a_day_unless_it_is_damaged(doctor, home):
+    os.environ["OPENCODE_PERMITS_HOME"] = str(home / "state")
+    load = Load(None, False, [])
+
+    def warned(hours, message="running without limits"):
+        at = (datetime.now(UTC) - timedelta(hours=hours)).isoformat().replace("+00:00", "Z")
+        return write("~/state/last-warning.json", at=at, message=message)
+
+    warned(23)
+    assert "note  last warning: 23 h ago: running without limits" in doctor(load)
+    warned(25)
+    assert "last warning" not in doctor(load)
+    file = warned(1, message=None)
+    for text in (file.read_text(), "{", "[]", "{}", '{"at": "noon", "message": "a"}'):
+        file.write_text(text)
+        assert "last warning" not in doctor(load)

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
 from .._client.connection import call
@@ -23,6 +24,7 @@ from .._limits.loaded import Loaded
 from .._limits.turns import turn_limit
 from .._policy.requests import Rule
 from .._sources.model_servers import discover
+from .._text import ago, printable
 from .._version import VERSION
 from .loading import Refused, Unanswered, load_in
 from .opencode import OLDEST, Version, dotted, version_of
@@ -50,6 +52,8 @@ def findings() -> Iterator[Finding]:
     else:
         names = dict.fromkeys(document.name for document in reading.documents)
         yield Finding("ok", "config", ", ".join(names) or "no file yet")
+    # The opencode that is started next may write a warning over this one.
+    last_warning = _last_warning(reading)
     loaded = _asked(line, reading) if line else None
     if reading:
         yield _entry(reading, loads=loaded is not None and loaded.status == "ok")
@@ -62,6 +66,8 @@ def findings() -> Iterator[Finding]:
         yield from (Finding("note", "options", warning) for warning in warnings)
         yield from _model_servers(options, reading.documents)
         yield from shared_findings(options)
+    if last_warning:
+        yield last_warning
     yield from _sidecar()
 
 
@@ -193,6 +199,17 @@ def _model_server(key: str, documents: list[Document]) -> Finding:
 
 def _loaded(loaded: Loaded) -> str:
     return f"{loaded.capacity.tokens} tokens and {loaded.capacity.slots} slots"
+
+
+def _last_warning(reading: Reading | None) -> Finding | None:
+    """Without a TUI nobody saw it, and it may say that the plugin ran without limits."""
+    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+        kept = json.loads((home() / "last-warning.json").read_bytes())
+        age, message = datetime.now(UTC) - datetime.fromisoformat(kept["at"]), kept["message"]
+        if isinstance(message, str) and abs(age) < timedelta(days=1):
+            detail = f"{ago(age.total_seconds())}: {printable(_concealed(message, reading))}"
+            return Finding("note", "last warning", detail)
+    return None
 
 
 def _sidecar() -> Iterator[Finding]:
