@@ -50,23 +50,23 @@ def read(file):
     return Document.read(Path(file).expanduser()).data
 
 
-@pytest.mark.parametrize("line", ["v1", "v2"])
+@pytest.mark.parametrize("host", ["v1", "v2"])
 @pytest.mark.parametrize("seed", range(6))
-def test_after_setup_the_plugin_loads_or_the_user_is_told(seed, line, home, monkeypatch):
+def test_after_setup_the_plugin_loads_or_the_user_is_told(seed, host, home, monkeypatch):
     layouts = Layouts(seed, home, [plugin_folder(), plugin_folder()])
     os.environ.update(layouts.env)
     monkeypatch.chdir(layouts.project())
     where = "--project" if seed % 3 == 0 else "--global"
-    said = CliRunner().invoke(main, ["setup", where, "--host", line], catch_exceptions=False)
-    holder = read_as(line).holder
+    said = CliRunner().invoke(main, ["setup", where, "--host", host], catch_exceptions=False)
+    in_force = read_as(host).in_force
     if said.exit_code:
         assert 'under "plugins", which opencode v1 does not read' in said.output
-    elif holder is None or unloadable(holder, line):
+    elif in_force is None or unloadable(in_force, host):
         assert "warning: " in said.output
     else:
-        assert "already listed" in cli("setup", where, "--host", line)
-    cli("setup", "--remove", where, "--host", line)
-    assert "is not listed in" in cli("setup", "--remove", where, "--host", line)
+        assert "already listed" in cli("setup", where, "--host", host)
+    cli("setup", "--remove", where, "--host", host)
+    assert "is not listed in" in cli("setup", "--remove", where, "--host", host)
 
 
 def test_a_package_replaces_the_path_and_then_stays():

@@ -32,7 +32,7 @@ def test_we_read_configs_as_the_host_does(line, seed, sidecar, tmp_path, monkeyp
 
         monkeypatch.chdir(folder)
         with patch.dict(os.environ, server.env, clear=True):
-            holder = read_as(line.line).holder
-        ours = holder.options if holder and not unloadable(holder, line.line) else None
+            in_force = read_as(line.line).in_force
+        ours = in_force.options if in_force and not unloadable(in_force, line.line) else None
         assert ours == given, layouts.describe(folder)
     server.close()

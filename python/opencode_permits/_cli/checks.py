@@ -10,10 +10,10 @@ from typing import Any, Literal, NamedTuple
 from .._client.connection import call
 from .._client.limits import usable_memory
 from .._config.document import Document, Listing
-from .._config.installed import line_of
+from .._config.installed import host_of
 from .._config.options import ANY_PROVIDER, Options, TurnOptions
 from .._config.packages import is_path
-from .._config.paths import PACKAGE_VARIABLE, Line, plugin_folder
+from .._config.paths import PACKAGE_VARIABLE, Host, plugin_folder
 from .._config.providers import configured, provider_named, unknown_keys
 from .._config.reading import Reading, read_here
 from .._config.shared import redacted
@@ -41,10 +41,10 @@ class Finding(NamedTuple):
 
 def findings() -> Iterator[Finding]:
     version = version_of()
-    yield _opencode(version)
-    line, reading = line_of(version), None
+    host, reading = host_of(version), None
+    yield _opencode(version, host)
     try:
-        reading = read_here(line)
+        reading = read_here(host)
         reading.check_all()
     except PermitsError as error:
         yield Finding("fault", "config", str(error), "edit the file as the message says")
@@ -54,13 +54,13 @@ def findings() -> Iterator[Finding]:
         yield Finding("ok", "config", ", ".join(names) or "no file yet")
     # The opencode that is started next may write a warning over this one.
     last_warning = _last_warning(reading)
-    loaded = _asked(line, reading) if line else None
+    loaded = _asked(host, reading) if host else None
     if reading:
         yield _entry(reading, loads=loaded is not None and loaded.status == "ok")
         yield from (Finding("note", "plugin", surprise) for surprise in reading.surprises())
     if loaded:
         yield loaded
-    if reading and reading.holder:
+    if reading and reading.in_force:
         options = reading.options()
         warnings = cautions(options) + unknown_keys(options, reading.documents)
         yield from (Finding("note", "options", warning) for warning in warnings)
@@ -86,10 +86,10 @@ def suggested_options() -> dict[str, Any]:
     }
 
 
-def _opencode(version: Version | None) -> Finding:
+def _opencode(version: Version | None, host: Host | None) -> Finding:
     if version is None:
         return Finding("fault", "opencode", "not found on PATH", "install it, or add it to PATH")
-    oldest = OLDEST[2 if version >= (2,) else 1]
+    oldest = OLDEST[2 if host == "v2" else 1]
     if version < oldest:
         fix = f"upgrade to {dotted(oldest)} or later"
         return Finding("fault", "opencode", f"{dotted(version)} is too old", fix)
@@ -99,7 +99,7 @@ def _opencode(version: Version | None) -> Finding:
 def _entry(reading: Reading, loads: bool) -> Finding:
     """What we make of the configs. `loads` is opencode's own word, which counts for more."""
     setup = "run `opencode-permits setup`, with --project for a project's config"
-    listing = reading.holder
+    listing = reading.in_force
     if faults := reading.faults():
         return Finding("note" if loads else "fault", "plugin", "; ".join(faults), setup)
     if listing is None and loads:
@@ -117,12 +117,12 @@ def _entry(reading: Reading, loads: bool) -> Finding:
     return Finding("ok", "plugin", f"listed in {name}")
 
 
-def _asked(line: Line, reading: Reading | None) -> Finding:
+def _asked(host: Host, reading: Reading | None) -> Finding:
     """Whether the plugin loads in an opencode that is started here."""
-    holder = reading.holder if reading else None
+    in_force = reading.in_force if reading else None
     logs = "start `opencode --print-logs` here to see the cause"
     try:
-        load = load_in(line)
+        load = load_in(host)
     except Unanswered as error:
         return Finding("note", "loaded", f"unknown, because {error}", logs)
     except Refused as error:
@@ -130,25 +130,27 @@ def _asked(line: Line, reading: Reading | None) -> Finding:
         return Finding("fault", "loaded", f"opencode does not start here: {words}", logs)
     if seen := load.witness:
         detail = f"opencode loads version {seen.version} from {_concealed(seen.folder, reading)}"
-        if holder is None or seen.options == holder.options:
+        if in_force is None or seen.options == in_force.options:
             return Finding("ok", "loaded", detail)
         detail += f", but with {redacted(json.dumps(seen.options, ensure_ascii=False))}"
         fix = "look for another entry with `opencode debug config`, and in the plugins folders"
         return Finding(
-            "fault", "loaded", f"{detail}, not the options in {holder.document.name}", fix
+            "fault", "loaded", f"{detail}, not the options in {in_force.document.name}", fix
         )
     if load.is_active:
         return Finding("ok", "loaded", "opencode has the plugin active")
-    if line == "v1" and holder and _is_first_release(holder):
+    if host == "v1" and in_force and _is_first_release(in_force):
         detail = "unknown, because release 0.1.0 does not tell on opencode v1"
         return Finding("note", "loaded", detail, "upgrade that install")
     cause = f" ({_concealed('; '.join(load.complaints), reading)})" if load.complaints else ""
     detail = f"opencode does not load the plugin here, so nothing is limited{cause}"
-    if holder is None or (reading and reading.faults()):
+    if in_force is None or (reading and reading.faults()):
         return Finding("fault", "loaded", detail, "mend the fault above")
-    if is_path(holder.package):
+    if is_path(in_force.package):
         return Finding("fault", "loaded", detail, logs)
-    return Finding("fault", "loaded", detail, f"see that {holder.written} can be installed; {logs}")
+    return Finding(
+        "fault", "loaded", detail, f"see that {in_force.written} can be installed; {logs}"
+    )
 
 
 def _concealed(text: str, reading: Reading | None) -> str:

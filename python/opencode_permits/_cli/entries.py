@@ -21,7 +21,7 @@ from .._config.packages import (
 from .._config.paths import (
     FOLDER_VARIABLE,
     PACKAGE_VARIABLE,
-    Line,
+    Host,
     files_in,
     files_of,
     global_files,
@@ -38,16 +38,16 @@ from .output import say
 _PACKAGE_NAME = re.compile(r"(@[^/:]+/)?[^/:]+")
 
 
-def list_plugin(project: bool, line: Line | None, spec: str | None) -> None:
-    documents = _documents(project, line)
-    document = _target(documents, project, line)
-    listing = _entry_in(document, line)
+def list_plugin(project: bool, host: Host | None, spec: str | None) -> None:
+    documents = _documents(project, host)
+    document = _target(documents, project, host)
+    listing = _entry_in(document, host)
     # An entry replaces all the options below it, so a new one with none would lift every limit.
-    model = listing or _entry_to_copy(documents, project, line)
-    package = _package(spec, document, listing, model, line)
+    model = listing or _entry_to_copy(documents, project, host)
+    package = _package(spec, document, listing, model, host)
 
     if listing is None:
-        v2 = line == "v2" or (line is None and "plugins" in document.data)
+        v2 = host == "v2" or (host is None and "plugins" in document.data)
         name: ListName = "plugins" if v2 else "plugin"
         options = editing.options_text(model) if model else '{"auto": true}'
         edited = editing.with_entry(document, name, package, options)
@@ -69,12 +69,12 @@ def list_plugin(project: bool, line: Line | None, spec: str | None) -> None:
             " entry that a team can share, run `opencode-permits setup --project --package URL`",
             err=True,
         )
-    for warning in _aftermath(document, line):
+    for warning in _aftermath(document, host):
         say(f"warning: {warning}", err=True)
 
 
-def unlist_plugin(project: bool, line: Line | None) -> None:
-    documents = _documents(project, line)
+def unlist_plugin(project: bool, host: Host | None) -> None:
+    documents = _documents(project, host)
     listed = [document for document in documents if document.listings()]
     # Nothing is saved until every edit has been made, so a fault leaves all as it was. A list that
     # switches other plugins off stays, even if empty, so that no other plugin starts to load.
@@ -93,8 +93,8 @@ def unlist_plugin(project: bool, line: Line | None) -> None:
         where = "this folder's config" if project else "the global config"
         say(f"The plugin is not listed in {where}")
     with suppress(PermitsError):
-        if holder := read_here(line, read_leniently).holder:
-            say(f"It is still listed in {holder.document.name}")
+        if in_force := read_here(host, read_leniently).in_force:
+            say(f"It is still listed in {in_force.document.name}")
 
 
 def _files(project: bool) -> list[Path]:
@@ -104,7 +104,7 @@ def _files(project: bool) -> list[Path]:
     return list(dict.fromkeys([*global_files(), *others]))
 
 
-def _documents(project: bool, line: Line | None) -> list[Document]:
+def _documents(project: bool, host: Host | None) -> list[Document]:
     """A damaged file is left out, unless what it holds could change what is to be done."""
     documents = []
     for file in filter(Path.is_file, _files(project)):
@@ -114,26 +114,26 @@ def _documents(project: bool, line: Line | None) -> list[Document]:
             documents.append(document)
         except PermitsError as error:
             # On v1, any global file may have the one "plugin" list that counts.
-            if (line == "v1" and file in global_files()) or may_list_us(file, file.parent):
+            if (host == "v1" and file in global_files()) or may_list_us(file, file.parent):
                 raise
-            if file in files_of(line or "v1"):
+            if file in files_of(host or "v1"):
                 say(f"warning: opencode may not start until this is mended: {error}", err=True)
     return documents
 
 
-def _target(documents: list[Document], project: bool, line: Line | None) -> Document:
+def _target(documents: list[Document], project: bool, host: Host | None) -> Document:
     """The config to edit: one that the host reads, and that has the plugin already if any has."""
     moved = path_in(FOLDER_VARIABLE)
     if project:
         files = _files(project)
-    elif moved and line != "v1":
+    elif moved and host != "v1":
         files = files_in(*moved)
-    elif line != "v2" and (top := global_list(documents)):
+    elif host != "v2" and (top := global_list(documents)):
         # On v1 a list in any other global file would be replaced by this one, or would replace it.
         files = [Path(top.name)]
     else:
         files = files_in(global_folder())
-    if line == "v1" and not project:
+    if host == "v1" and not project:
         # v1 also reads these in every folder, and above the others.
         above = files_in(Path.home() / ".opencode", *moved)
         having = [Path(each.name) for each in documents if each.listings()]
@@ -147,9 +147,9 @@ def _target(documents: list[Document], project: bool, line: Line | None) -> Docu
     return Document.parse("", str(files[0]), files[0].parent)
 
 
-def _entry_in(document: Document, line: Line | None) -> Listing | None:
+def _entry_in(document: Document, host: Host | None) -> Listing | None:
     listings = document.listings()
-    readable = [each for each in listings if line != "v1" or each.keys[0] == "plugin"]
+    readable = [each for each in listings if host != "v1" or each.keys[0] == "plugin"]
     if listings and not readable:
         raise PermitsError(
             f'{document.name} lists the plugin under "plugins", which opencode v1 does not read.'
@@ -158,10 +158,10 @@ def _entry_in(document: Document, line: Line | None) -> Listing | None:
     return readable[-1] if readable else None
 
 
-def _entry_to_copy(documents: list[Document], project: bool, line: Line | None) -> Listing | None:
+def _entry_to_copy(documents: list[Document], project: bool, host: Host | None) -> Listing | None:
     """For a project, the one that holds. Else a global one that is where the host does not look."""
     if project:
-        return read_here(line, read_leniently).holder
+        return read_here(host, read_leniently).in_force
     return next((each.listings()[-1] for each in reversed(documents) if each.listings()), None)
 
 
@@ -170,7 +170,7 @@ def _package(
     document: Document,
     listing: Listing | None,
     model: Listing | None,
-    line: Line | None,
+    host: Host | None,
 ) -> str:
     if spec is not None:
         return _as_entry(spec.strip(), document.folder)
@@ -179,11 +179,11 @@ def _package(
     # The user chose that package. Also, v2 heeds a second entry only if it names the same one.
     if model and not is_path(model.package):
         package = listing.written if listing else editing.package_text(model)
-        return f"{NAME}@{package}" if line == "v2" and is_web_address(model.package) else package
+        return f"{NAME}@{package}" if host == "v2" and is_web_address(model.package) else package
     if not os.environ.get(PACKAGE_VARIABLE):
-        same = listing and listing.place == plugin_folder() and not unloadable(listing, line)
+        same = listing and listing.place == plugin_folder() and not unloadable(listing, host)
         return listing.written if listing and same else str(plugin_folder())
-    if model and not unloadable(model, line):
+    if model and not unloadable(model, host):
         return listing.written if listing else _folder_to_copy(model)
     raise PermitsError(
         "this command runs from a cache that may be cleared, so it has no folder to list. Name the"
@@ -233,17 +233,17 @@ def _as_entry(spec: str, folder: Path) -> str:
     return spec if spec.startswith(("./", "../")) and folder == here else str(place)
 
 
-def _aftermath(document: Document, line: Line | None) -> list[str]:
+def _aftermath(document: Document, host: Host | None) -> list[str]:
     """Anything that keeps the entry in `document` from counting in the working folder."""
     try:
-        reading = read_here(line, read_leniently)
+        reading = read_here(host, read_leniently)
     except PermitsError as error:
         return [str(error)]
     if faults := reading.faults():
         return [f"opencode will not load the plugin here: {fault}" for fault in faults]
-    if reading.holder is None:
-        return [f"opencode {reading.line} does not read {document.name} here"]
-    if (name := reading.holder.document.name) == document.name:
+    if reading.in_force is None:
+        return [f"opencode {reading.host} does not read {document.name} here"]
+    if (name := reading.in_force.document.name) == document.name:
         return list(reading.surprises())
     causes = [why for each, why in reading.ignored if each.document.name == document.name]
     outranked = ": ".join([f"in this folder the options in {name} hold", *causes[:1]])

@@ -23,7 +23,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import psutil
 
 from .._config.packages import NAME, is_ours
-from .._config.paths import Line, working_folder
+from .._config.paths import Host, working_folder
 from .._text import printable
 
 WITNESS_VARIABLE = "_OPENCODE_PERMITS_WITNESS"
@@ -54,10 +54,10 @@ class Load(NamedTuple):
     complaints: list[str]
 
 
-def load_in(line: Line) -> Load:
+def load_in(host: Host) -> Load:
     with tempfile.TemporaryDirectory(prefix=f"{NAME}-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
-        is_active, complaints = _ask_v1(folder) if line == "v1" else _ask_v2(folder)
+        is_active, complaints = _ask_v1(folder) if host == "v1" else _ask_v2(folder)
         with suppress(OSError, ValueError, KeyError):
             said = json.loads((folder / "witness").read_bytes())
             witness = Witness(said["version"], said["folder"], said["options"])

@@ -8,30 +8,30 @@ from typing import NamedTuple
 
 from .document import LISTS, Document, Listing
 from .packages import NAME, is_path, is_tarball, is_web_address, was_installed_as_ours
-from .paths import Line, global_files, is_on
+from .paths import Host, global_files, is_on
 
 
 class Choice(NamedTuple):
-    holder: Listing | None
+    in_force: Listing | None
     """The entry whose options hold. It can be one that cannot be loaded, if no other can."""
     ignored: list[tuple[Listing, str]]
     """Entries that do not count although their rank says that they should, each with the cause."""
 
 
-def choice_of(line: Line, documents: list[Document]) -> Choice:
-    choose = _choice_of_v1 if line == "v1" else _choice_of_v2
+def choice_of(host: Host, documents: list[Document]) -> Choice:
+    choose = _choice_of_v1 if host == "v1" else _choice_of_v2
     listings = [listing for document in documents for listing in document.listings()]
-    lost = [(each, fault) for each in listings if (fault := unloadable(each, line))]
-    holder, ignored = choose(documents, [each for each in listings if not unloadable(each, line)])
-    if holder is None and lost:
+    lost = [(each, fault) for each in listings if (fault := unloadable(each, host))]
+    in_force, ignored = choose(documents, [each for each in listings if not unloadable(each, host)])
+    if in_force is None and lost:
         # The user's options are still the ones to check, and for `run` to obey.
         return choose(documents, listings)
-    return Choice(holder, ignored + lost)
+    return Choice(in_force, ignored + lost)
 
 
-def unloadable(listing: Listing, line: Line | None) -> str | None:
+def unloadable(listing: Listing, host: Host | None) -> str | None:
     """Why opencode will drop this entry, which it does without a word."""
-    if line == "v2" and is_web_address(listing.package):
+    if host == "v2" and is_web_address(listing.package):
         return f'opencode v2 installs this URL only if it is listed as "{NAME}@{listing.written}"'
     place = listing.place
     if place is None:
@@ -45,8 +45,8 @@ def unloadable(listing: Listing, line: Line | None) -> str | None:
         return f'opencode does not install a tarball from a plain path; list "{NAME}@file:{shown}"'
     if place.is_file():
         fault = f"opencode v2 loads only a folder; list the one that holds {shown}"
-        return fault if line == "v2" else None
-    if line == "v2" and listing.package[0] == "." and not listing.package.startswith(("./", "../")):
+        return fault if host == "v2" else None
+    if host == "v2" and listing.package[0] == "." and not listing.package.startswith(("./", "../")):
         return f'opencode v2 needs "./" before {listing.written}'
     return None if (place / "package.json").exists() else f"it lists {shown}, which has no plugin"
 
@@ -97,7 +97,7 @@ def _choice_of_v1(documents: list[Document], listings: list[Listing]) -> Choice:
     # A global file can be read a second time, as a project's. Only its first reading is replaced.
     firsts = {Path(each.name): each for each in documents[::-1]}
     top = global_list(documents)
-    holder, ignored = None, []
+    in_force, ignored = None, []
     for listing in listings:
         document = listing.document
         is_global = any(document is firsts.get(file) for file in global_files())
@@ -108,16 +108,16 @@ def _choice_of_v1(documents: list[Document], listings: list[Listing]) -> Choice:
         elif is_on("OPENCODE_PURE"):
             why = "OPENCODE_PURE is set, so opencode v1 loads no plugin"
         else:
-            holder = listing
+            in_force = listing
             continue
         ignored.append((listing, why))
-    return Choice(holder, ignored)
+    return Choice(in_force, ignored)
 
 
 def _choice_of_v2(documents: list[Document], listings: list[Listing]) -> Choice:
     """v2 loads the first install. A later entry replaces its options only if it names it alike."""
     at = {(each.document, each.keys): each for each in listings}
-    holder: Listing | None = None
+    in_force: Listing | None = None
     switched_off = None
     ignored = []
     for document in documents:
@@ -129,13 +129,13 @@ def _choice_of_v2(documents: list[Document], listings: list[Listing]) -> Choice:
                     switched_off = None
                 elif listing := at.get((document, (name, index))):
                     switched_off = None
-                    if holder and (why := _why_v2_keeps(holder, listing)):
+                    if in_force and (why := _why_v2_keeps(in_force, listing)):
                         ignored.append((listing, why))
                     else:
-                        holder = listing
-    if holder and switched_off:
-        return Choice(None, [*ignored, (holder, switched_off)])
-    return Choice(holder, ignored)
+                        in_force = listing
+    if in_force and switched_off:
+        return Choice(None, [*ignored, (in_force, switched_off)])
+    return Choice(in_force, ignored)
 
 
 def _why_v2_keeps(first: Listing, later: Listing) -> str | None:

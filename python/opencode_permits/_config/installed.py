@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .._home import home, make_home, write_atomically
-from .paths import Line
+from .paths import Host
 
 Version = tuple[int, ...]
 
@@ -31,11 +31,11 @@ def version_of(program: str = "opencode") -> Version | None:
     return tuple(map(int, found.groups())) if found else None
 
 
-def line_of(version: Version | None) -> Line | None:
+def host_of(version: Version | None) -> Host | None:
     return None if version is None else "v2" if version >= (2,) else "v1"
 
 
-def installed_line() -> Line | None:
+def installed_host() -> Host | None:
     """Asks once for a crowd of `run`s, which would otherwise all start an opencode at once."""
     if (path := shutil.which("opencode")) is None:
         return None
@@ -54,7 +54,7 @@ def installed_line() -> Line | None:
                     write_atomically(home() / _FILE, json.dumps(answer).encode())
     except OSError:  # The state folder cannot be written.
         version = version_of()
-    return line_of(version or None)
+    return host_of(version or None)
 
 
 def _kept(program: str) -> Version | None:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from .._errors import PermitsError
 
-Line = Literal["v1", "v2"]
+Host = Literal["v1", "v2"]
 
 CONTENT_VARIABLE = "OPENCODE_CONFIG_CONTENT"
 FOLDER_VARIABLE = "OPENCODE_CONFIG_DIR"
@@ -45,18 +45,18 @@ def files_in(*folders: Path) -> list[Path]:
     return [folder / name for folder in folders for name in NAMES]
 
 
-def files_of(line: Line) -> list[Path]:
+def files_of(host: Host) -> list[Path]:
     """The files that a host reads in the working folder, from the lowest rank to the highest."""
-    return _existing(_files_of_v1() if line == "v1" else _files_of_v2())
+    return _existing(_files_of_v1() if host == "v1" else _files_of_v2())
 
 
-def managed_files(line: Line) -> list[Path]:
+def managed_files(host: Host) -> list[Path]:
     """An administrator's configs, which outrank even OPENCODE_CONFIG_CONTENT."""
     folders = {
         "darwin": Path("/Library/Application Support/opencode"),
         "win32": Path(os.environ.get("PROGRAMDATA") or "C:\\ProgramData", "opencode"),
     }
-    moved = path_in("OPENCODE_TEST_MANAGED_CONFIG_DIR") if line == "v1" else []
+    moved = path_in("OPENCODE_TEST_MANAGED_CONFIG_DIR") if host == "v1" else []
     return _existing(files_in(*moved or [folders.get(sys.platform, Path("/etc/opencode"))]))
 
 

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from .._errors import PermitsError
 from .document import Document, Listing, read_all, read_leniently
 from .hosts import bare_names, choice_of, global_list, hidden_by, is_ours_alone, unloadable
-from .installed import installed_line
+from .installed import installed_host
 from .paths import (
     CONTENT_VARIABLE,
-    Line,
+    Host,
     config_files,
     files_of,
     managed_files,
@@ -27,9 +27,9 @@ Reader = Callable[[Iterable[Path], str | None, Path], list[Document]]
 
 
 class Reading(NamedTuple):
-    line: Line
+    host: Host
     documents: list[Document]
-    holder: Listing | None
+    in_force: Listing | None
     """The entry whose options hold."""
     ignored: list[tuple[Listing, str]]
     is_in_doubt: bool = False
@@ -38,7 +38,7 @@ class Reading(NamedTuple):
     def options(self) -> "Options":
         from .options import Options
 
-        return self.holder.checked() if self.holder else Options()
+        return self.in_force.checked() if self.in_force else Options()
 
     def check_all(self) -> None:
         """Options that are overridden here can hold in another folder, so they must be valid."""
@@ -48,20 +48,20 @@ class Reading(NamedTuple):
 
     def faults(self) -> list[str]:
         """Why the plugin will not load, although a config lists it."""
-        if self.holder:
-            fault = unloadable(self.holder, self.line)
-            return [f"{self.holder.document.name}: {fault}"] if fault else []
+        if self.in_force:
+            fault = unloadable(self.in_force, self.host)
+            return [f"{self.in_force.document.name}: {fault}"] if fault else []
         return [f"{each.document.name}: {why}" for each, why in self.ignored + self._unread()]
 
     def surprises(self) -> Iterator[str]:
         """What the user would not expect from the order of the configs, given that one holds."""
-        if not self.holder:
+        if not self.in_force:
             return
         for listing, why in self.ignored + self._unread():
-            if listing.options != self.holder.options:
+            if listing.options != self.in_force.options:
                 yield f"the options in {listing.document.name} do not hold: {why}"
         yield from bare_names(self.documents)
-        top = global_list(self.documents) if self.line == "v1" else None
+        top = global_list(self.documents) if self.host == "v1" else None
         if top and is_ours_alone(top):
             for other in hidden_by(top, self.documents):
                 yield (
@@ -75,15 +75,15 @@ class Reading(NamedTuple):
             )
 
     def replaced(self) -> list[Listing]:
-        """The entries that give way to the holder in the ordinary way, by rank."""
+        """The entries that give way to the one in force in the ordinary way, by rank."""
         listings = {each.id: each for document in self.documents for each in document.listings()}
-        apart = {each.id for each in (self.holder, *(each for each, _ in self.ignored)) if each}
+        apart = {each.id for each in (self.in_force, *(each for each, _ in self.ignored)) if each}
         return [each for id, each in listings.items() if id not in apart]
 
     def _unread(self) -> list[tuple[Listing, str]]:
         """The entries in files that only the other host reads here."""
         read, found = {each.name for each in self.documents}, []
-        why = f"opencode {self.line} does not read this file here"
+        why = f"opencode {self.host} does not read this file here"
         for file in config_files():
             with suppress(PermitsError):
                 if str(file) not in read:
@@ -91,21 +91,23 @@ class Reading(NamedTuple):
         return found
 
 
-def read_as(line: Line, read: Reader = read_all) -> Reading:
+def read_as(host: Host, read: Reader = read_all) -> Reading:
     folder = working_folder()
-    documents = read(files_of(line), os.environ.get(CONTENT_VARIABLE), folder)
-    documents += read(managed_files(line), None, folder)
-    return Reading(line, documents, *choice_of(line, documents))
+    documents = read(files_of(host), os.environ.get(CONTENT_VARIABLE), folder)
+    documents += read(managed_files(host), None, folder)
+    return Reading(host, documents, *choice_of(host, documents))
 
 
-def read_here(line: Line | None = None, read: Reader = read_all) -> Reading:
+def read_here(host: Host | None = None, read: Reader = read_all) -> Reading:
     """With no opencode to ask, it is v1's reading, unless only v2 would load the plugin."""
-    if line := line or installed_line():
-        return read_as(line, read)
+    if host := host or installed_host():
+        return read_as(host, read)
     v1, v2 = read_as("v1", read), read_as("v2", read)
-    if v1.holder is None:
-        return v2 if v2.holder else v1
-    return v1._replace(is_in_doubt=v2.holder is None or v2.holder.options != v1.holder.options)
+    if v1.in_force is None:
+        return v2 if v2.in_force else v1
+    return v1._replace(
+        is_in_doubt=v2.in_force is None or v2.in_force.options != v1.in_force.options
+    )
 
 
 def shares(listing: Listing | None) -> bool:
@@ -138,10 +140,10 @@ def entry_for_processes() -> Listing | None:
 def _entry_by(what_matters: Callable[[Listing | None], object]) -> Listing | None:
     """Asking opencode for its version costs memory, so that is done only if the answer matters."""
     with suppress(PermitsError):  # The fault may be in a file that the installed host never reads.
-        v1, v2 = read_as("v1", read_leniently).holder, read_as("v2", read_leniently).holder
+        v1, v2 = read_as("v1", read_leniently).in_force, read_as("v2", read_leniently).in_force
         if what_matters(v1) == what_matters(v2):
             return v1 or v2
-    return read_here(read=read_leniently).holder
+    return read_here(read=read_leniently).in_force
 
 
 def _limits_for_processes(listing: Listing | None) -> object:
