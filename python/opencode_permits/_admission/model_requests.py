@@ -113,16 +113,7 @@ class ModelRequests:
         if self._memory.trouble and flight.rules:
             sender.warn(self._memory.trouble)
 
-        shared, wants = await take_shared(
-            self._scheduler,
-            work,
-            shared=lambda: self._shared_claims(work, flight),
-            local=lambda: self._claims(work, flight),
-        )
-        stage = self._scheduler.ask(work, wants, held=work.restated)
-        if stage.waiting:
-            self._providers.review()
-        await self._scheduler.wait(work, stage)
+        shared, stage = await self._take_pools(work, flight)
         if stage.claims or shared:
             self._places.sent(request)
         flight.report = self._report(flight, shared or stage)
@@ -198,6 +189,25 @@ class ModelRequests:
         self._providers.forget(pool)
         self._quotas.forget(pool, self._flights)
         self._discovery.forget(pool)
+
+    async def _take_pools(self, work: Work, flight: _Flight) -> tuple[Stage | None, Stage]:
+        """Returns the shared stage, if there is one, and the local one."""
+        while True:
+            shared, wants = await take_shared(
+                self._scheduler,
+                work,
+                shared=lambda: self._shared_claims(work, flight),
+                local=lambda: self._claims(work, flight),
+            )
+            stage = self._scheduler.ask(work, wants, held=work.restated)
+            if waits := stage.waiting:
+                self._providers.review()
+            await self._scheduler.wait(work, stage)
+            if not waits or await self._shared.may_start(shared or stage):
+                return shared, stage
+            self._scheduler.drop(stage)
+            if shared:
+                self._scheduler.drop(shared)
 
     async def _ask_the_server(self, work: Work, flight: _Flight) -> None:
         if not (asking := [rule for rule in flight.rules if rule.asks_server]):

@@ -162,12 +162,16 @@ class Project:
                 self._scheduler, work, shared=shared_claims, local=local_claims
             )
             self._track(work)
-            pools = await self._scheduler.take(work, wants)
-            if call.shell or self._subagents.has_slot(call.session):
+            pools = self._scheduler.ask(work, wants, held=work.restated)
+            waits = pools.waiting
+            await self._scheduler.wait(work, pools)
+            may_start = not waits or await self._shared.may_start(shared or pools)
+            if may_start and (call.shell or self._subagents.has_slot(call.session)):
                 self._machine.started(work)
                 return
-            # While this call waited, its subagent's slot was taken back to end a deadlock. To wait
-            # for a new slot with the pools in hand would be the wrong order, so start again.
+            # While this call waited, its shared permits went stale, or its subagent's slot was
+            # taken back to end a deadlock. To wait for either with the pools in hand would be the
+            # wrong order, so start again.
             self._scheduler.drop(pools)
             if shared:
                 self._scheduler.drop(shared)
