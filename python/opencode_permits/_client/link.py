@@ -179,6 +179,7 @@ class Link:
             work.configure(result)
             self._ask(work)
         elif topic == "acquire" and not work.held:
+            work.warning = result.get("warning")
             # If this process was frozen, the grant may have lapsed or been revoked while it lay
             # unread. A round trip is cheap beside the process that is about to start.
             self._send("lease.renew", {"ids": [id]}, f"confirm {id}")

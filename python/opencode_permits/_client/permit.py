@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import wait
 from numbers import Integral, Real
@@ -111,6 +112,8 @@ class Permit:
             if not (await asyncio.wait([granted], timeout=_time_left(work)))[0]:
                 raise shared_link().timed_out(work)
             granted.result()
+            if work.warning:
+                warnings.warn(work.warning, RuntimeWarning, stacklevel=2)
         except BaseException:
             self.__exit__()
             raise
@@ -129,6 +132,11 @@ class Permit:
             if not wait([work.granted], _time_left(work)).done:
                 raise shared_link().timed_out(work)
             work.granted.result()
+            # In here, so that the permit is released if warnings are errors.
+            if work.warning and tell:
+                tell(work.warning)
+            elif work.warning:
+                warnings.warn(work.warning, RuntimeWarning, stacklevel=3)
         except BaseException:
             self.__exit__()
             raise

@@ -28,6 +28,8 @@ class Work:
     why: str = "as given"
     # Where it stands in line, in the sidecar's words.
     place: str | None = None
+    # What the sidecar said with its grant, for the caller to be shown.
+    warning: str | None = None
     priority: str | None = None
     # False while the sidecar is release 0.1.0, which refuses a request that has a priority.
     tells_priority: bool = True

@@ -95,6 +95,8 @@ class Stage(Entry):
     """Those of its claims that a server decides on. sharing.py says how."""
     cleared: bool = False
     """The server has granted them."""
+    warning: str | None = None
+    """Why it was cleared without the server's word."""
     waits: list["Wait"] = field(default_factory=list)
     outcome: Outcome | None = None
 

@@ -27,8 +27,13 @@ class ProcessAcquire(Asking):
     shared: Terms | None = None
 
 
+class ProcessGranted(Granted):
+    warning: str | None = Field(default=None, exclude_if=lambda warning: warning is None)
+    """For the caller to show: the work was let in although its limit could not be kept."""
+
+
 @method("_process.acquire")
-async def acquire(connection: Connection, params: ProcessAcquire) -> Granted:
+async def acquire(connection: Connection, params: ProcessAcquire) -> ProcessGranted:
     """As lease.acquire, but it can take a turn, and it lends and borrows."""
     client = connection.client
     pool = TURNS if params.pool == TURNS else Named(params.pool)
@@ -40,7 +45,7 @@ async def acquire(connection: Connection, params: ProcessAcquire) -> Granted:
     stage = await client.acquire(work, claims)
     if params.pid:
         client.started(params.id, params.pid)
-    return granted(connection, stage)
+    return ProcessGranted(**dict(granted(connection, stage)), warning=stage.warning)
 
 
 class ProcessStarted(Model):
