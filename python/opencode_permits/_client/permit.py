@@ -19,6 +19,7 @@ TURN_POOL = "turn:machine"
 
 Priority = Literal["high", "normal", "low"]
 
+_DEFAULT_TTL = 30.0
 _POLL = 0.2
 # Hundreds of processes may be in line, so each asks for its place at only one poll in this many.
 _POLLS_PER_PLACE = 10
@@ -33,7 +34,7 @@ def turn(
     *,
     limit: int | None = None,
     timeout: float | None = None,
-    ttl: float = 30,
+    ttl: float | None = None,
     label: str = "turn",
     priority: Priority | None = None,
 ) -> "Permit":
@@ -47,7 +48,7 @@ def pool(
     limit: int | None = None,
     weight: int = 1,
     timeout: float | None = None,
-    ttl: float = 30,
+    ttl: float | None = None,
     label: str | None = None,
     priority: Priority | None = None,
 ) -> "Permit":
@@ -66,7 +67,7 @@ class Permit:
         limit: int | None,
         weight: int,
         timeout: float | None,
-        ttl: float,
+        ttl: float | None,
         label: str,
         priority: Priority | None = None,
     ) -> None:
@@ -78,7 +79,8 @@ class Permit:
         self._priority = priority
         self._limit = None if limit is None else _count("limit", limit, 0)
         self._timeout = None if timeout is None else _seconds("timeout", timeout, 0)
-        self._ttl = _seconds("ttl", ttl, 0.001)
+        self._ttl = _DEFAULT_TTL if ttl is None else _seconds("ttl", ttl, 0.001)
+        self._ttl_is_given = ttl is not None
         weight = _count("weight", weight, 1)
         self._ancestors = [id for id in os.environ.get(LEASE_VARIABLE, "").split(",") if id]
         self._params = {"pool": name or TURN_POOL, "weight": weight, "label": label[:200]}
@@ -147,6 +149,7 @@ class Permit:
             raise PermitsError("this permit is in use; call turn() or pool() for each `with`")
         deadline = None if self._timeout is None else time.monotonic() + self._timeout
         self._work = Work(shared_link().next_ticket(), self._ttl, deadline, priority=self._priority)
+        self._work.ttl_is_given = self._ttl_is_given
         return self._work
 
     def _ask(self, work: Work) -> None:

@@ -33,6 +33,8 @@ class Work:
     priority: str | None = None
     # False while the sidecar is release 0.1.0, which refuses a request that has a priority.
     tells_priority: bool = True
+    # If the caller gave the TTL, it holds on a shared server too, instead of the config's.
+    ttl_is_given: bool = False
 
     def set_limit(self, limit: int, why: str) -> None:
         self.params["limit"], self.why, self.limit_query = limit, why, None
@@ -40,7 +42,7 @@ class Work:
     def configure(self, answer: dict[str, Any]) -> None:
         """With the sidecar's answer to `limit_query`. A limit that the caller gave stays."""
         if "shared" in answer:
-            self.params["shared"] = answer["shared"]
+            self.params["shared"] = answer["shared"] | ({"ttlMs": 0} if self.ttl_is_given else {})
         if "limit" in self.params:
             self.limit_query = None
         elif answer["limit"] is None:
