@@ -10,15 +10,17 @@ fit if all that is not stuck went away. Whoever is left can never be granted.
 """
 
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from itertools import pairwise
 from typing import NamedTuple
 
 from .._errors import Code
-from .._ledger import Ledger, Pool
+from .._ledger import Ledger, Pool, PoolKey
 from .._outcome import RELEASED, Outcome
 from .._text import duration, printable
+from . import sharing
 from .lending import Lending
+from .sharing import ServerLimit
 from .wording import name_of
 from .work import Stage, Work
 
@@ -39,6 +41,8 @@ class Cycles:
         self._ledger = ledger
         self._lending = lending
         self._stuck_since: dict[Stage, float] = {}
+        self.server_limits: dict[object, Mapping[PoolKey, ServerLimit]] = {}
+        """By whoever heard them."""
 
     @property
     def found(self) -> bool:
@@ -47,7 +51,8 @@ class Cycles:
 
     def remedy(self, now: float) -> Remedy | None:
         """Call this soon after any change, and often while a cycle is `found`."""
-        waits = _Waits(self._ledger, self._lending)
+        limits = {key: limit for said in self.server_limits.values() for key, limit in said.items()}
+        waits = _Waits(self._ledger, self._lending, limits)
         graph = waits.stuck(waits.waiters) if waits.reaches_an_ancestor else {}
         self._stuck_since = {s: self._stuck_since.get(s, now) for s in graph if s.waiting}
 
@@ -81,9 +86,12 @@ class _Needs(NamedTuple):
 class _Waits:
     """The part of the ledger that waiters with a contended ancestor can be waiting for."""
 
-    def __init__(self, ledger: Ledger[Stage], lending: Lending) -> None:
+    def __init__(
+        self, ledger: Ledger[Stage], lending: Lending, server_limits: Mapping[PoolKey, ServerLimit]
+    ) -> None:
         self._ledger = ledger
         self._lending = lending
+        self._server_limits = server_limits
         self.waiters: set[Stage] = set()
         self.reaches_an_ancestor = False  # if not, there is no cycle
         self._needs: dict[Stage, _Needs] = {}
@@ -139,9 +147,15 @@ class _Waits:
         obstacles = []
         for pool in self._ledger.pools_of(waiter):
             ahead = [s for s in staying[pool] if s.held or s.place() < waiter.place()]
-            if ahead and not pool.key.gives_way and not pool.would_fit([*ahead, waiter]):
+            if ahead and not pool.key.gives_way and not self._fits(pool, ahead, waiter):
                 obstacles += ahead
         return obstacles
+
+    def _fits(self, pool: Pool[Stage], ahead: list[Stage], waiter: Stage) -> bool:
+        if not pool.key.shared:
+            return pool.would_fit([*ahead, waiter])
+        said = self._server_limits.get(pool.key, ServerLimit())
+        return waiter.cleared or sharing.would_fit(pool, [*ahead, waiter], said)
 
 
 def _waiters_of(works: Iterable[Work]) -> list[Stage]:

@@ -247,6 +247,15 @@ class Scheduler:
                 self._tell(events.LimitMoved(pool))
         self.refresh(refresh)
 
+    def set_server_limits(
+        self, source: object, limits: Mapping[PoolKey, sharing.ServerLimit]
+    ) -> None:
+        """Replace what one link has heard of shared pools. Only the search for cycles uses it."""
+        if limits != self._cycles.server_limits.get(source, {}):
+            self._cycles.server_limits[source] = limits
+            if self._lending.anything_nested:
+                self._watch_for_cycles()
+
     @_change
     def override(self, pool: str, limit: int | None) -> None:
         self._ledger.override(pool, limit)
