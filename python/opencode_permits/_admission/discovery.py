@@ -8,7 +8,7 @@ from .._errors import NotLoadedError, PermitsError
 from .._ledger import PoolKey, Room
 from .._limits.loaded import Capacity, Loaded, shared_by
 from .._policy.facts import Request
-from .._policy.pools import Requests, Tokens, is_within
+from .._policy.pools import Requests, Tokens, is_within, plain
 from .._policy.requests import Server
 from .._recent import Recent
 from .._scheduler import Scheduler, Work
@@ -55,6 +55,7 @@ class Discovery:
         self._probes: dict[_Served, asyncio.Task[None]] = {}
         self._followers: dict[_Served, set[Work]] = {}
         self._followed: dict[Work, _Served] = {}
+        self._rooms: dict[PoolKey, Room] = {}
         # No server says whether its cache is unified. One that has overflowed is, at that size.
         self._unified = {name: size for name, size, _ in memory.recall("unified", Capacity)}
 
@@ -148,4 +149,11 @@ class Discovery:
         for key, capacities in by_key.items():
             tokens, slots = shared_by(capacities)
             rooms |= {Tokens(key): Room(tokens), Requests(key): Room(slots)}
-        self._scheduler.set_rooms(self, rooms, refresh or ())
+        stale = dict.fromkeys(refresh or ())
+        if moved := {pool for pool, _ in rooms.items() ^ self._rooms.items()}:
+            # A shared claim names the limit itself, so it does not follow the pool's own.
+            for work in self._followed:
+                if any(plain(claim.pool) in moved for each in work.stages for claim in each.shared):
+                    stale[work] = None
+        self._rooms = rooms
+        self._scheduler.set_rooms(self, rooms, stale)
