@@ -19,7 +19,6 @@ TURN_POOL = "turn:machine"
 
 Priority = Literal["high", "normal", "low"]
 
-_DEFAULT_TTL = 30.0
 _POLL = 0.2
 # Hundreds of processes may be in line, so each asks for its place at only one poll in this many.
 _POLLS_PER_PLACE = 10
@@ -30,11 +29,18 @@ _MOST_SECONDS = 2_000_000
 _GRACE = 3.0
 
 
+class _Default(float):
+    """Can be told from the same number given by a caller, which a config must not replace."""
+
+
+_DEFAULT_TTL = _Default(30)
+
+
 def turn(
     *,
     limit: int | None = None,
     timeout: float | None = None,
-    ttl: float | None = None,
+    ttl: float = _DEFAULT_TTL,
     label: str = "turn",
     priority: Priority | None = None,
 ) -> "Permit":
@@ -48,7 +54,7 @@ def pool(
     limit: int | None = None,
     weight: int = 1,
     timeout: float | None = None,
-    ttl: float | None = None,
+    ttl: float = _DEFAULT_TTL,
     label: str | None = None,
     priority: Priority | None = None,
 ) -> "Permit":
@@ -67,7 +73,7 @@ class Permit:
         limit: int | None,
         weight: int,
         timeout: float | None,
-        ttl: float | None,
+        ttl: float,
         label: str,
         priority: Priority | None = None,
     ) -> None:
@@ -79,8 +85,8 @@ class Permit:
         self._priority = priority
         self._limit = None if limit is None else _count("limit", limit, 0)
         self._timeout = None if timeout is None else _seconds("timeout", timeout, 0)
-        self._ttl = _DEFAULT_TTL if ttl is None else _seconds("ttl", ttl, 0.001)
-        self._ttl_is_given = ttl is not None
+        self._ttl = _seconds("ttl", ttl, 0.001)
+        self._ttl_is_given = ttl is not _DEFAULT_TTL
         weight = _count("weight", weight, 1)
         self._ancestors = [id for id in os.environ.get(LEASE_VARIABLE, "").split(",") if id]
         self._params = {"pool": name or TURN_POOL, "weight": weight, "label": label[:200]}
