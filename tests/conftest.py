@@ -1,5 +1,6 @@
 import fcntl
 import os
+import signal
 
 import pytest
 from filelock import FileLock
@@ -7,6 +8,13 @@ from filelock import FileLock
 from tests.harness.model import ScriptedModel
 from tests.harness.probe import Probe
 from tests.harness.sidecar import Sidecar
+
+
+def pytest_configure():
+    """A shell's background jobs ignore Ctrl-C, and what the tests start would inherit that."""
+    if "PYTEST_XDIST_WORKER" not in os.environ:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)

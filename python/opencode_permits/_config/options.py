@@ -212,7 +212,7 @@ class SidecarOptions(Model):
 
 class SharedOptions(Model):
     url: Annotated[
-        # opencode fills in {env:…} and {file:…} for the plugin, but `run` reads them as they are.
+        # An editor that checks a config against the schema sees placeholders as they are written.
         Annotated[
             str,
             Field(pattern=r"^((rediss?|valkeys?|unix)://|\{(env|file):)", max_length=4096),
