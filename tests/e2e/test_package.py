@@ -46,6 +46,14 @@ def specs(tmp_path_factory):
 
 
 @pytest.fixture
+def sidecar(tmp_path):
+    """Not the folder of the shared hosts, which could start the checkout's sidecar there first."""
+    sidecar = Sidecar(tmp_path)
+    yield sidecar
+    sidecar.close()
+
+
+@pytest.fixture
 def index():
     index = Index()
     yield index

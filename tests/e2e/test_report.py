@@ -12,7 +12,8 @@ OPTIONS = {
 
 def test_it_names_the_pool_project_and_session_and_keeps_no_command(line, start, model, sidecar):
     host = start(line, OPTIONS)
-    prompt = model.script([host.shell("sleep 1 && echo SECRET")] * 3)
+    # They differ, because v1 asks the user before a third call that is the same.
+    prompt = model.script([host.shell(f"sleep 1 && echo SECRET {n}") for n in range(3)])
     host.turn(prompt)
     sidecar.cli("stop")
     found = json.loads(sidecar.cli("report", "--json").stdout)
