@@ -86,7 +86,7 @@ def light_burst():
         with lab() as it:
             plain = warm(it, {}, line)
             sides = list(enumerate((it.host(AUTO, line, plain.server), plain)))
-            for turn in range(32):
+            for turn in range(18):
                 for side, host in sides[:: -1 if turn % 2 else 1]:
                     prompt = it.model.script(
                         [line.shell(f"ls . | grep -c {n}") for n in range(100)]

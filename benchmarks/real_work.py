@@ -144,7 +144,7 @@ def days_mix():
         with lab() as it:
             server, inner_server = warm(it, None, line).server, Server(line, it.sidecar)
             times = {"auto": [], "no plugin": []}
-            for turn in range(6):
+            for turn in range(4):
                 for name, options in (("auto", AUTO), ("no plugin", None)):
                     host = it.host(options, line, server)
                     host.turn(it.model.script([line.shell("true")]))

@@ -115,6 +115,7 @@ def test_a_config_that_does_not_list_the_plugin_need_not_be_readable(sidecar):
 
 
 @pytest.mark.parametrize("stalls", ["before it connects", "while it waits"])
+@pytest.mark.slow
 def test_the_timeout_holds_when_the_sidecar_stalls_and_is_no_wait_in_line(running, stalls):
     running.connect().hold("x", "builds")
     if stalls == "before it connects":

@@ -19,7 +19,7 @@ from tests.harness import package
 from tests.harness.binaries import opencode
 from tests.harness.hosts import V2
 from tests.harness.package import NODE, UV, Index, path_with
-from tests.harness.sidecar import EMPTY, patience
+from tests.harness.sidecar import EMPTY, Sidecar, patience
 from tests.harness.wait import until
 from tests.recovery.links import Driver
 

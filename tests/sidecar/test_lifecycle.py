@@ -50,6 +50,7 @@ def test_a_connection_that_never_speaks_does_not_hold_up_the_exit(sidecar):
         assert process.wait(20) == 0
 
 
+@pytest.mark.slow
 def test_it_mends_its_endpoint_file(running):
     endpoint = running.endpoint
     (running.home / "sidecar.json").write_text("garbage")

@@ -11,6 +11,8 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from itertools import count
 from typing import NamedTuple
 
+import pytest
+
 from opencode_permits._admission.subagents import Subagents
 from opencode_permits._errors import RpcError
 from opencode_permits._scheduler import Scheduler, order, party
@@ -205,6 +207,7 @@ def test_trees_that_nest_in_one_order_all_finish_within_their_limits_and_none_fa
     assert seen_in(200).keys() == {"borrowed"}
 
 
+@pytest.mark.slow
 def test_tangled_trees_all_finish_within_their_limits_because_some_waiters_fail():
     assert seen_in(100, tangled=True).keys() == {"borrowed", "failed"}
 

@@ -1,5 +1,7 @@
 """The short form of scripts/soak."""
 
+import pytest
+
 from tests.soak.run import faults, soak
 
 
@@ -14,5 +16,6 @@ def test_control_the_observer_catches_an_over_grant(sidecar):
     assert "over" in faults(soak(sidecar, 1000, kills=0, fault="over-grants"))
 
 
+@pytest.mark.slow
 def test_control_the_observer_catches_a_leak(sidecar):
     assert faults(soak(sidecar, 1000, kills=0, fault="leaks", stuck_ms=3000)) == ["stuck", "leaked"]
