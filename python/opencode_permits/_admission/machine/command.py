@@ -38,7 +38,6 @@ class Command:
     options: MachineOptions
     warn: Callable[[str], None]
     run: Run | None = None
-    pid: int | None = None
     over_at: float | None = None
     """When its call ended."""
     is_new: bool = False
@@ -59,7 +58,6 @@ class Command:
 
     def sample(self, tree: Tree | None, cores: float, now: float) -> None:
         if self.run and tree:
-            self.pid = tree.pid
             # However many workers it starts, it cannot use more cores than there are.
             self.run.sample(tree.use._replace(cores=min(tree.use.cores, cores)), now)
 

@@ -105,9 +105,6 @@ class MachinePools:
                 self._watch.at_once()
             self._changed(command)
 
-    def command_of(self, work: Work) -> Command | None:
-        return self._commands.of(work)
-
     def forget(self, name: str) -> None:
         """Forget what commands cost, if a person has reset one of the machine's pools."""
         if name in MACHINE_POOLS:
