@@ -1,13 +1,13 @@
 """A model server that follows scripts."""
 
 import json
-import threading
 import time
 from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import zstandard
 
+from .loopback import serve
 from .probe import peak
 from .protocols import MARK, exchange_for
 
@@ -43,12 +43,8 @@ class ScriptedModel:
             def log_message(self, *_):
                 pass
 
-        class Server(ThreadingHTTPServer):
-            request_queue_size = 128
-
-        self._server = Server(("127.0.0.1", 0), Handler)
+        self._server = serve(Handler)
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
-        threading.Thread(target=self._server.serve_forever, args=[0.02], daemon=True).start()
 
     def close(self):
         self._server.shutdown()
