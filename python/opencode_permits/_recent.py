@@ -1,4 +1,4 @@
-"""A memory that cannot grow, for a sidecar that lives for weeks."""
+"""A mapping that cannot grow, for a sidecar that lives for weeks."""
 
 from typing import TypeVar
 

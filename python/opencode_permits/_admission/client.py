@@ -11,7 +11,7 @@ from .._scheduler import Id, Scheduler, Stage, Work
 from .orphans import adopt
 
 if TYPE_CHECKING:
-    from .._sources.processes import Command
+    from .._sources.processes import Process
 
 
 class Peer(Protocol):
@@ -33,7 +33,7 @@ class Client:
         self._last_heard = scheduler.clock.now()
         self._most_works = most_works
         self._revoked: set[Id] = set()
-        self._commands: dict[Work, Command] = {}
+        self._processes: dict[Work, Process] = {}
         self._last_ticket = 0.0
 
     def heard(self) -> None:
@@ -64,10 +64,10 @@ class Client:
 
     def started(self, id: Id, pid: int) -> None:
         """The work runs this process, which stays counted if the connection closes first."""
-        from .._sources.processes import Command  # keeps psutil out of the sidecar's start
+        from .._sources.processes import Process  # keeps psutil out of the sidecar's start
 
         if work := self.works.get(id):
-            self._commands[work] = Command(pid)
+            self._processes[work] = Process(pid)
 
     def renew(self, ids: Iterable[Id]) -> list[Id]:
         """Returns the ids that are neither a lease nor a waiter."""
@@ -81,14 +81,14 @@ class Client:
         return work is not None
 
     def close(self, outcome: Outcome = DISCONNECTED) -> None:
-        commands = dict(self._commands)
-        self.scheduler.end((w for w in self.works.values() if w not in commands), outcome)
-        for work, command in commands.items():
-            adopt(self.scheduler, work, command)
+        processes = dict(self._processes)
+        self.scheduler.end((w for w in self.works.values() if w not in processes), outcome)
+        for work, process in processes.items():
+            adopt(self.scheduler, work, process)
 
     def ended(self, work: Work, outcome: Outcome) -> None:
         del self.works[work.id]
-        self._commands.pop(work, None)
+        self._processes.pop(work, None)
         # Half, because a client may say more after its last heartbeat, and freeze only then.
         if outcome is LAPSED and self.scheduler.clock.now() - self._last_heard >= work.ttl / 2:
             self._set_silent(True)

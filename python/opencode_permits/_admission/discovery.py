@@ -12,7 +12,7 @@ from .._policy.pools import Requests, Tokens, is_within, plain
 from .._policy.requests import Server
 from .._recent import Recent
 from .._scheduler import Scheduler, Work
-from .memory import Memory
+from .store import Store
 
 # Short, so that a model that was loaded again with another size is followed.
 FINDING_LASTS = 1.0
@@ -48,16 +48,16 @@ class _Finding(NamedTuple):
 
 
 class Discovery:
-    def __init__(self, scheduler: Scheduler, memory: Memory) -> None:
+    def __init__(self, scheduler: Scheduler, store: Store) -> None:
         self._scheduler = scheduler
-        self._memory = memory
+        self._store = store
         self._findings: Recent[_Served, _Finding] = Recent()
         self._probes: dict[_Served, asyncio.Task[None]] = {}
         self._followers: dict[_Served, set[Work]] = {}
         self._followed: dict[Work, _Served] = {}
         self._rooms: dict[PoolKey, Room] = {}
         # No server says whether its cache is unified. One that has overflowed is, at that size.
-        self._unified = {name: size for name, size, _ in memory.recall("unified", Capacity)}
+        self._unified = {name: size for name, size, _ in store.recall("unified", Capacity)}
 
     async def follow(self, work: Work, request: Request, *, local_only: bool) -> str | None:
         """Have the request's pools follow its server until it ends. Returns why they cannot."""
@@ -82,8 +82,8 @@ class Discovery:
             return False
         if not server.unified and (loaded := self._finding(self._followed[work]).loaded):
             self._unified[Tokens(server.key)] = loaded.capacity
-            self._memory.keep("unified", Tokens(server.key), loaded.capacity, lasts=_UNIFIED_LASTS)
-            self._memory.learnt(Tokens(server.key), loaded.capacity.tokens, "an overflow")
+            self._store.keep("unified", Tokens(server.key), loaded.capacity, lasts=_UNIFIED_LASTS)
+            self._store.learnt(Tokens(server.key), loaded.capacity.tokens, "an overflow")
             self._scheduler.refresh(self._followed)
         return True
 
@@ -102,7 +102,7 @@ class Discovery:
     def forget(self, name: str) -> None:
         for pool in [pool for pool in self._unified if is_within(pool, name)]:
             del self._unified[pool]
-            self._memory.forget("unified", pool)
+            self._store.forget("unified", pool)
             self._scheduler.refresh(self._followed)
 
     def _probe(self, served: _Served) -> asyncio.Task[None] | None:

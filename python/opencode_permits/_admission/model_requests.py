@@ -19,11 +19,11 @@ from .._policy.tokens import Estimator, thread_of, usage_in
 from .._recent import Recent
 from .._scheduler import Alarm, Scheduler, Stage, Work
 from .discovery import Discovery
-from .memory import Memory
 from .places import Places
 from .providers import Providers
 from .quotas import Quotas
 from .shared import SharedPools, take_shared
+from .store import Store
 from .warm_up import WarmUps
 
 if TYPE_CHECKING:
@@ -87,19 +87,19 @@ class _Flight:
 
 
 class ModelRequests:
-    def __init__(self, scheduler: Scheduler, memory: Memory, shared: SharedPools) -> None:
+    def __init__(self, scheduler: Scheduler, store: Store, shared: SharedPools) -> None:
         self._scheduler = scheduler
         self._clock = scheduler.clock
-        self._memory = memory
+        self._store = store
         self._shared = shared
         self._flights: dict[Work, _Flight] = {}
         self._failures: Recent[Hashable, _Failed] = Recent()
         self._estimator = Estimator()
-        self._places = Places(scheduler, memory)
+        self._places = Places(scheduler, store)
         self._warm_ups = WarmUps(scheduler)
-        self._discovery = Discovery(scheduler, memory)
-        self._quotas = Quotas(scheduler, memory)
-        self._providers = Providers(scheduler, memory, self._is_first_attempt)
+        self._discovery = Discovery(scheduler, store)
+        self._quotas = Quotas(scheduler, store)
+        self._providers = Providers(scheduler, store, self._is_first_attempt)
 
     async def admit(self, work: Work, request: Request, sender: Sender) -> None:
         work.fresh = self._places.is_fresh(request)
@@ -110,8 +110,8 @@ class ModelRequests:
         flight = self._flights[work] = _Flight(request, sender, self._history_of(request))
         work.resent = flight.history.resent
         await self._ask_the_server(work, flight)
-        if self._memory.trouble and flight.rules:
-            sender.warn(self._memory.trouble)
+        if self._store.trouble and flight.rules:
+            sender.warn(self._store.trouble)
 
         shared, stage = await self._take_pools(work, flight)
         if stage.claims or shared:

@@ -7,19 +7,19 @@ next grants, so a tree gains or loses one round at most.
 from .._policy.facts import Request
 from .._recent import Recent
 from .._scheduler import Scheduler
-from .memory import Memory
+from .store import Store
 
 _MARK_LASTS = 3600.0
 _BEGUN_LASTS = 6 * 3600.0
 
 
 class Places:
-    def __init__(self, scheduler: Scheduler, memory: Memory) -> None:
-        self._memory = memory
+    def __init__(self, scheduler: Scheduler, store: Store) -> None:
+        self._store = store
         self._begun: Recent[str, bool] = Recent()
-        for session, begun, _ in memory.recall("begun", bool):
+        for session, begun, _ in store.recall("begun", bool):
             self._begun[session] = begun
-        for name, mark, _ in memory.recall("mark", float):
+        for name, mark, _ in store.recall("mark", float):
             scheduler.marks.by_name[name] = mark
         scheduler.marks.on_change = self._keep_mark
 
@@ -31,11 +31,11 @@ class Places:
         if request.session == request.root or request.purpose == "title":
             return
         if request.session not in self._begun:
-            self._memory.keep("begun", request.session, True, lasts=_BEGUN_LASTS)
+            self._store.keep("begun", request.session, True, lasts=_BEGUN_LASTS)
         self._begun[request.session] = True
 
     def _keep_mark(self, name: str, mark: float | None) -> None:
         if mark is None:
-            self._memory.forget("mark", name)
+            self._store.forget("mark", name)
         else:
-            self._memory.keep("mark", name, mark, lasts=_MARK_LASTS)
+            self._store.keep("mark", name, mark, lasts=_MARK_LASTS)

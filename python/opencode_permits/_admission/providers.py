@@ -15,7 +15,7 @@ from .._outcome import Refusal, Resend
 from .._policy.pools import Requests, is_within
 from .._scheduler import Alarm, Scheduler, Work
 from .._text import ago
-from .memory import Memory
+from .store import Store
 
 
 class _Learnt(NamedTuple):
@@ -28,18 +28,18 @@ class _Learnt(NamedTuple):
 
 class Providers:
     def __init__(
-        self, scheduler: Scheduler, memory: Memory, is_first_attempt: Callable[[Work], bool]
+        self, scheduler: Scheduler, store: Store, is_first_attempt: Callable[[Work], bool]
     ) -> None:
         self._scheduler = scheduler
         self._clock = scheduler.clock
-        self._memory = memory
+        self._store = store
         self._is_first_attempt = is_first_attempt
         self._gates = Gates()
         self._verdicts: dict[Attempt, asyncio.Future[Resend]] = {}
         self._next_review: Alarm | None = None
         self._kept: dict[str, tuple[object, ...]] = {}
-        self._first_accounts = {name: id for name, id, _ in memory.recall("account", str)}
-        for name, learnt, shift in memory.recall("gate", _Learnt):
+        self._first_accounts = {name: id for name, id, _ in store.recall("account", str)}
+        for name, learnt, shift in store.recall("gate", _Learnt):
             gate = self._gates.at(PoolKey(name))
             if learnt.limit:
                 at = learnt.learnt_at + shift
@@ -135,15 +135,15 @@ class Providers:
             learnt_at = limit.learnt_at if limit.proven else now
             lasts = learnt_at + LASTS - now if limit.proven else until - now
             learnt = _Learnt(limit.proven, learnt_at, limit.cause, limit.pause, until)
-            self._memory.keep("gate", name, learnt, lasts=lasts)
+            self._store.keep("gate", name, learnt, lasts=lasts)
             self.keep_accounts()
             if limit.proven and limit.proven != before[0]:
-                self._memory.learnt(name, limit.proven, limit.cause)
+                self._store.learnt(name, limit.proven, limit.cause)
 
     def keep_accounts(self) -> None:
         """Call after keeping anything under a pool's name, whose meaning depends on them."""
         for provider, account in self._first_accounts.items():
-            self._memory.keep("account", provider, account, lasts=LASTS)
+            self._store.keep("account", provider, account, lasts=LASTS)
 
 
 def _state(gate: Gate) -> tuple[object, ...]:

@@ -19,7 +19,7 @@ from .._policy.requests import stated_quota_claims, used_by
 from .._policy.waits import stated_quotas
 from .._scheduler import Alarm, Scheduler, Work
 from .._text import ago
-from .memory import Memory
+from .store import Store
 
 
 class _Stated(NamedTuple):
@@ -28,18 +28,18 @@ class _Stated(NamedTuple):
 
 
 class Quotas:
-    def __init__(self, scheduler: Scheduler, memory: Memory) -> None:
+    def __init__(self, scheduler: Scheduler, store: Store) -> None:
         self._scheduler = scheduler
         self._clock = scheduler.clock
-        self._memory = memory
+        self._store = store
         self._windows: dict[PoolKey, Window] = {}
         self._next_review: Alarm | None = None
         self._disproved: set[PoolKey] = set()
         self._stated = {
             PoolKey(name): _Stated(stated.limit, stated.at + shift)
-            for name, stated, shift in memory.recall("quota", _Stated)
+            for name, stated, shift in store.recall("quota", _Stated)
         }
-        for name, spends, shift in memory.recall("spent", list[tuple[float, int]]):
+        for name, spends, shift in store.recall("spent", list[tuple[float, int]]):
             window = self._windows[PoolKey(name)] = Window()
             for until, weight in spends:
                 window.spend(weight, until + shift)
@@ -60,9 +60,9 @@ class Quotas:
             is_new = is_new or before is None
             if before is None or before.limit != quota.limit or now - before.at > LASTS / 2:
                 self._stated[pool], kept = _Stated(quota.limit, now), True
-                self._memory.keep("quota", pool, self._stated[pool], lasts=LASTS)
+                self._store.keep("quota", pool, self._stated[pool], lasts=LASTS)
             if before is None or before.limit != quota.limit:
-                self._memory.learnt(pool, quota.limit, "the provider's headers")
+                self._store.learnt(pool, quota.limit, "the provider's headers")
         if quotas:
             self._review(refresh=works if is_new else ())
         for pool, quota in quotas.items():
@@ -95,14 +95,14 @@ class Quotas:
     def forget(self, name: str, works: Iterable[Work]) -> None:
         for pool in [pool for pool in self._stated if is_within(pool, name)]:
             del self._stated[pool]
-            self._memory.forget("quota", pool)
+            self._store.forget("quota", pool)
         self._review(refresh=works)
 
     def _spend(self, pool: PoolKey, weight: int, until: float) -> None:
         if weight > 0 and until > self._clock.now():
             window = self._windows.setdefault(pool, Window())
             window.spend(weight, until)
-            self._memory.keep("spent", pool, list(window.spends), lasts=MINUTE)
+            self._store.keep("spent", pool, list(window.spends), lasts=MINUTE)
             self._review()
 
     def _review(self, refresh: Iterable[Work] = ()) -> None:

@@ -81,13 +81,13 @@ def top_frame(
     running, waiting = rows_of(listing, trees)
     waits = {row["pool"]: row for row in stats["waits"]}
     # A pool that has just emptied is gone from the ledger, but its waits are still of interest.
-    live = {_family(pool) for pool in listing["pools"]}
+    live = {_short_name(pool) for pool in listing["pools"]}
     idle = [{"name": name, "used": 0, "limit": None, "waiting": 0} for name in waits.keys() - live]
     pools = sorted(pools + idle, key=lambda pool: (-pool["waiting"], -pool["used"], pool["name"]))
     sections = [
         (
             ["POOL*", "USE", "", "QUEUE", "WAIT p50", "p95"],
-            [_pool_cells(pool, waits.get(_family(pool))) for pool in pools],
+            [_pool_cells(pool, waits.get(_short_name(pool))) for pool in pools],
         ),
         (
             ["LEARNT FOR", "WHAT*"],
@@ -170,8 +170,8 @@ def _short(name: str, width: int = 18) -> str:
     return name if len(name) <= width else f"{name[: width - 7]}…{name[-6:]}"
 
 
-def _family(pool: Json) -> str:
-    return str(pool.get("family", pool["name"]))
+def _short_name(pool: Json) -> str:
+    return str(pool.get("shortName", pool["name"]))
 
 
 def _share(room: int, wants: list[int]) -> list[int]:

@@ -71,8 +71,8 @@ def effort(pid: int) -> float:
         # Other systems call nearly every process running, and a stuck one would never be found.
         if psutil.LINUX and process.status() == psutil.STATUS_RUNNING:
             return time.monotonic()  # It may be waiting for a core, which is no fault of its own.
-        family = [process, *process.children(recursive=True)]
-        return sum(sum(member.cpu_times()[:4]) for member in family)
+        tree = [process, *process.children(recursive=True)]
+        return sum(sum(member.cpu_times()[:4]) for member in tree)
     return time.monotonic()  # One of them has just ended.
 
 

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .families import MACHINE_KINDS, MODEL_KINDS, NO_POOL, OTHER, kind_of, unshared
+from .families import MACHINE_KINDS, MODEL_KINDS, NO_POOL, OTHER, pool_kind, unshared
 from .tallies import Tally
 
 Topics = Mapping[str, list[Tally]]
@@ -35,7 +35,7 @@ def suggestion(topics: Topics) -> Suggestion | None:
     top = max(topics["pool"], key=lambda share: share.seconds, default=None)
     if top is None or top.seconds < _LEAST_SECONDS or top.name == OTHER or top.reason == "sidecar":
         return None
-    kind = kind_of(top.name)
+    kind = pool_kind(top.name)
     if top.reason == "override" and kind in MACHINE_KINDS | MODEL_KINDS:
         text = f"Work waited for a limit on {top.name} that was set by hand. To undo that:"
         return Suggestion(top.name, text, _limit_command(top.name, "--reset"))
@@ -71,7 +71,7 @@ def _for_refusals(refusals: list[Tally]) -> Suggestion | None:
 
 
 def _for_the_machine(top: Tally, commands: list[Tally]) -> Suggestion:
-    kind = kind_of(top.name)
+    kind = pool_kind(top.name)
     what = "cores" if kind == "cpus" else "memory"
     text = f"Commands waited for the machine's {what}."
     if known := [each for each in commands if each.name != OTHER]:
@@ -93,7 +93,7 @@ def _for_a_model(top: Tally, refusals: list[Tally]) -> Suggestion:
         )
         return Suggestion(top.name, text)
     text = f"Requests waited for your limit of {top.latest} on {top.name}, and none was refused."
-    if kind_of(top.name) != "requests":
+    if pool_kind(top.name) != "requests":
         return Suggestion(top.name, f"{text} See whether it is still what {key} allows.")
     text += " If that is a hosted plan, its real limit can be learnt. In the plugin's options:"
     return Suggestion(top.name, text, _adaptive(key))
@@ -103,7 +103,7 @@ def _for_a_users_limit(top: Tally, topics: Topics) -> Suggestion | None:
     if not top.latest:
         return None
     text = f"Work waited most for {top.name}, at your limit of {top.latest}."
-    is_subagents = kind_of(top.name) == "subagent"
+    is_subagents = pool_kind(top.name) == "subagent"
     # More subagents make more requests, but more commands at once do not.
     imposers = ("machine", "provider") if is_subagents else ("machine",)
     imposed = [each for each in topics["pool"] if each.reason in imposers]

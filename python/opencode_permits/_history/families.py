@@ -22,7 +22,7 @@ def unshared(pool: str) -> str:
     return pool.partition(":")[2] if is_shared_name(pool) else pool
 
 
-def kind_of(pool: str) -> str:
+def pool_kind(pool: str) -> str:
     """Empty for a pool that a user has named, since those names have no colon."""
     kind, colon, _ = unshared(pool).partition(":")
     return kind if colon else ""

@@ -7,7 +7,7 @@ from .._outcome import Meaning, Outcome, Refusal
 from .._policy.costs import Cost
 from .._recent import Recent
 from .._scheduler import Scheduler, Stage, Work, events
-from .families import NO_POOL, family_of, kind_of
+from .families import NO_POOL, family_of, pool_kind
 from .store import Store
 from .tallies import Tally
 from .waits import Cause, Waits
@@ -52,12 +52,12 @@ class Recorder:
                 self._waited(stage.work, charged, ending)
         elif stage.outcome and (refusal := stage.outcome.refusal):
             # The narrowest pool comes first.
-            for claim in [c for c in stage.wanted if kind_of(c.pool) == "requests"][:1]:
+            for claim in [c for c in stage.wanted if pool_kind(c.pool) == "requests"][:1]:
                 self._count_refusal(claim.pool, refusal, claim.limit)
 
     def _outcome_of_wait(self, stage: Stage) -> Outcome | None:
         """A subagent stops waiting for its slot just after the call that needed it has ended."""
-        is_slot = any(kind_of(claim.pool) == "subagent" for claim in stage.wanted)
+        is_slot = any(pool_kind(claim.pool) == "subagent" for claim in stage.wanted)
         if is_slot and isinstance(self._previous, events.Ended):
             return stage.work.outcome or self._previous.outcome
         return stage.work.outcome
@@ -85,7 +85,7 @@ class Recorder:
         if earlier and work.admitted and now - earlier[1] < _RETRY_ENDS_WITHIN:
             self._store.add([Tally("retry", earlier[0])])
         if outcome.refusal:
-            pool = next((pool for pool in held if kind_of(pool) == "requests"), NO_POOL)
+            pool = next((pool for pool in held if pool_kind(pool) == "requests"), NO_POOL)
             if pool == NO_POOL:  # so it was not counted when its stage was dropped
                 self._count_refusal(pool, outcome.refusal, limit=0)
             if outcome.refusal.meaning is not Meaning.FINAL:

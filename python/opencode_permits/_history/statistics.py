@@ -50,11 +50,11 @@ class Statistics:
         self.warnings.append(message)
 
     def waits(self) -> dict[str, list[float]]:
-        """The latest waits for each family of pools, the shortest first."""
+        """The latest waits by the pools' short names, the shortest first."""
         waits: dict[str, list[float]] = {}
         for claims, waited in sorted(self._waits, key=lambda grant: grant[1]):
             for claim in claims:
-                waits.setdefault(claim.pool.family, []).append(waited)
+                waits.setdefault(claim.pool.short_name, []).append(waited)
         return waits
 
     def _ended(self, event: events.Ended) -> None:

@@ -1,7 +1,7 @@
 """One SQLite file, with what has been learnt for the next sidecar and what happened for `report`.
 
-The file is read once, at the start, and written by a thread of its own. If either fails, that costs
-only the memory. It holds names and numbers: no key, prompt or argument.
+The file is read once, at the start, and written by a thread of its own. If either fails, limits
+still hold. It holds names and numbers: no key, prompt or argument.
 """
 
 import threading

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from .._ledger import Pool
 from .._scheduler import Alarm, Scheduler, Stage
-from .families import MACHINE_KINDS, MODEL_KINDS, RESTART, family_of, kind_of
+from .families import MACHINE_KINDS, MODEL_KINDS, RESTART, family_of, pool_kind
 
 PERIOD = 0.1
 # A longer queue is gone over in turns, so that no look delays a grant.
@@ -97,7 +97,7 @@ def _causes_in(*pools: Pool[Stage]) -> tuple[Cause, ...]:
 
 
 def _set_by(pool: Pool[Stage]) -> str:
-    kind, room = kind_of(pool.key), pool.room
+    kind, room = pool_kind(pool.key), pool.room
     if kind in ("warm-up", "new-command") or family_of(pool.key).endswith(":lent"):
         return "sidecar"
     if kind in MODEL_KINDS and room.ceiling is not None:

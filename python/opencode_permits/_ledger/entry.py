@@ -31,8 +31,8 @@ class PoolKey(str):
         return f"{used} of {limit}"
 
     @property
-    def family(self) -> str:
-        """The name under which people think of this pool and others like it."""
+    def short_name(self) -> str:
+        """For people: the name without the session or repository that only tells pools apart."""
         return self
 
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from .._errors import PermitsError
 from .source import Source
 
-Command = Sequence[str | Path]
+Argv = Sequence[str | Path]
 
 # How pip and uv report a host that cannot be found, reached or trusted.
 _NO_NETWORK = re.compile(
@@ -28,7 +28,7 @@ _PROBE = 120.0
 
 class _Installer(NamedTuple):
     name: str
-    steps: list[Command]
+    steps: list[Argv]
 
 
 class Environment:
@@ -73,7 +73,7 @@ class Environment:
             found.append(_Installer("uv", [[uv, "pip", "install", "-p", self.python, *wanted]]))
         install = ["install", "--no-user", "--no-input", "--disable-pip-version-check", *wanted]
         if find_spec("pip"):
-            pip: list[Command] = [[sys.executable, "-m", "pip", "--python", self.python, *install]]
+            pip: list[Argv] = [[sys.executable, "-m", "pip", "--python", self.python, *install]]
             # uv is faster, but would go past the index that the user has given to pip.
             found.insert(0 if uv and self._pip_has_sources() else 1, _Installer("pip", pip))
         elif find_spec("ensurepip"):
@@ -94,7 +94,7 @@ class Environment:
             return False
         return bool(_PIP_SOURCES.search(done.stdout.decode(errors="replace")))
 
-    def _run(self, command: Command, log: Path, deadline: float) -> None:
+    def _run(self, command: Argv, log: Path, deadline: float) -> None:
         # These two may be set for the user's project, whose libraries are not ours.
         variables = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
         with log.open("ab") as output:

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
-from .shell.line import Command, read
+from .shell.line import SimpleCommand, read
 from .shell.programs import unaliased
 
 TOO_LARGE = "(a line too large to read)"
@@ -42,7 +42,7 @@ def verdicts(line: str, globs: Iterable[str]) -> Iterator[Verdict]:
             yield Verdict(*match, excluded_by=exclusion[1] if exclusion else None)
 
 
-def _match(command: Command, globs: list[str]) -> tuple[str, str] | None:
+def _match(command: SimpleCommand, globs: list[str]) -> tuple[str, str] | None:
     for spelling in command.spellings:
         text = spelling.lower() if command.any_case else spelling
         for glob in globs:

@@ -8,9 +8,9 @@ import re
 from collections.abc import Sequence
 
 from .light import is_light
-from .shell.line import Command, read
+from .shell.line import SimpleCommand, read
 from .shell.options import Stop, skip_options
-from .shell.programs import PROGRAMS, Program, basename, family, subcommand_first, unaliased
+from .shell.programs import PROGRAMS, Program, basename, subcommand_first, unaliased, usual_name
 
 MAX_LENGTH = 120
 TOO_LARGE = "(too large)"
@@ -44,8 +44,8 @@ def kind_of(line: str) -> str | None:
     return whole[: MAX_LENGTH - len(_MORE)].rsplit(" + ", 1)[0] + _MORE
 
 
-def _kind(command: Command) -> str:
-    name = family(command.words[0])
+def _kind(command: SimpleCommand) -> str:
+    name = usual_name(command.words[0])
     if not _NAME.fullmatch(name) or "://" in command.words[0]:
         return _UNNAMED
     if command.doubtful:

@@ -2,9 +2,9 @@
 
 import re
 
-from .shell.line import Command
+from .shell.line import SimpleCommand
 from .shell.options import skip_options
-from .shell.programs import PROGRAMS, basename, family
+from .shell.programs import PROGRAMS, basename, usual_name
 
 _BUILTINS = """
     : alias bg bind break builtin caller cd command continue dirs disown echo eval exec exit false
@@ -55,11 +55,11 @@ _SETTINGS = re.compile(
 )
 
 
-def is_light(command: Command) -> bool:
+def is_light(command: SimpleCommand) -> bool:
     words = command.words
     if not words:
         return True
-    name, file = family(words[0]), basename(words[0])
+    name, file = usual_name(words[0]), basename(words[0])
     if name in PROGRAMS and list(words[1:]) in (["--version"], ["--help"]):
         return True
     if name == "source":

@@ -74,7 +74,7 @@ class Step(PoolKey):
         return super().__new__(cls, f"step:{session}")
 
     @property
-    def family(self) -> str:
+    def short_name(self) -> str:
         return "step"
 
 
@@ -185,7 +185,7 @@ class Wave(PoolKey):
         return super().__new__(cls, f"new-command:{kind}:{repository}")
 
     @property
-    def family(self) -> str:
+    def short_name(self) -> str:
         return "new-command"
 
 

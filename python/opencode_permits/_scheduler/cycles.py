@@ -99,7 +99,7 @@ class _Waits:
 
         pending = [
             waiter
-            for ancestor, descendants in lending.families()
+            for ancestor, descendants in lending.with_descendants()
             if any(pool.waiting for stage in ancestor.stages for pool in ledger.pools_of(stage))
             for waiter in _waiters_of(descendants)
         ]

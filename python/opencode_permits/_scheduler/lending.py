@@ -50,7 +50,7 @@ class Lending:
     def descendants(self, work: Work) -> list[Work]:
         return list(self._descendants.get(work.id, ())) if work.ancestors is not None else []
 
-    def families(self) -> Iterator[tuple[Work, set[Work]]]:
+    def with_descendants(self) -> Iterator[tuple[Work, set[Work]]]:
         """Each work that has descendants, with them."""
         for id, descendants in self._descendants.items():
             if ancestor := self._lenders.get(id):

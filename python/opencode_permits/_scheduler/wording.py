@@ -28,13 +28,13 @@ def timed_out(timeout: float, blocked_by: list[Pool[Stage]]) -> str:
 def full_pool(pool: Pool[Stage]) -> str:
     """For a process that waits in a terminal."""
     if pool.room.note:
-        return f"{printable(pool.key.family, 40)}, {pool.room.note}"
+        return f"{printable(pool.key.short_name, 40)}, {pool.room.note}"
     holders = []
     for about in (lease.work.about for lease in pool.holders()):
         holders.append(printable(about.label, 40) + (f" ({about.note})" if about.note else ""))
     behind = some(holders) or no_holder(pool)
     use = pool.key.share(pool.used, pool.limit)
-    return f"{printable(pool.key.family, 40)} ({use}), behind {behind}"
+    return f"{printable(pool.key.short_name, 40)} ({use}), behind {behind}"
 
 
 def no_holder(pool: Pool[Stage]) -> str:

@@ -5,7 +5,7 @@ from contextlib import suppress
 import psutil
 
 
-class Command:
+class Process:
     """Made while the process runs, so that psutil can tell it from a later one with its pid."""
 
     def __init__(self, pid: int) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..._policy.costs import GUESS, MB, Cost, Run, Use, most
 from ..._recent import Recent
-from ..memory import Memory
+from ..store import Store
 
 LASTS = 14 * 24 * 3600.0
 _SMALL = 100 * MB
@@ -66,13 +66,13 @@ class Kind:
 class Costs:
     """The usual cost of each kind, which outlasts the sidecar."""
 
-    def __init__(self, memory: Memory) -> None:
-        self._memory = memory
+    def __init__(self, store: Store) -> None:
+        self._store = store
 
     @cached_property
     def _by_name(self) -> Recent[str, Cost]:
         costs: Recent[str, Cost] = Recent()
-        for name, cost, _ in self._memory.recall("cost", Cost):
+        for name, cost, _ in self._store.recall("cost", Cost):
             costs[name] = cost
         return costs
 
@@ -82,8 +82,8 @@ class Costs:
     def learn(self, name: Name, run: Cost) -> None:
         cost = usual.after(run) if (usual := self.of(name)) else run
         self._by_name[str(name)] = cost
-        self._memory.keep("cost", str(name), cost, lasts=LASTS)
+        self._store.keep("cost", str(name), cost, lasts=LASTS)
 
     def forget(self) -> None:
         while self._by_name:
-            self._memory.forget("cost", self._by_name.popitem()[0])
+            self._store.forget("cost", self._by_name.popitem()[0])

@@ -17,7 +17,7 @@ from ..._limits.machine import Reading
 from ..._policy.facts import Call
 from ..._policy.pools import MACHINE_POOLS
 from ..._scheduler import Alarm, Scheduler, Work
-from ..memory import Memory
+from ..store import Store
 from .command import Command
 from .commands import Commands, Ran
 from .impasse import Impasse
@@ -34,12 +34,12 @@ _STALE_AFTER = 1.0
 
 
 class MachinePools:
-    def __init__(self, scheduler: Scheduler, memory: Memory, source: Source, ran: Ran) -> None:
+    def __init__(self, scheduler: Scheduler, store: Store, source: Source, ran: Ran) -> None:
         self.repository_of = source.repository_of
         self._scheduler = scheduler
         self._clock = scheduler.clock
         self._watch = Watch(self._clock, source, self._sampled)
-        self._costs = Costs(memory)
+        self._costs = Costs(store)
         self._commands = Commands(self._costs, ran)
         self._reserves: dict[object, str] = {}
         self._reading: Reading | None = None

@@ -7,18 +7,18 @@ would be counted twice, and each waiter granted to nobody, for a whole TTL.
 import hashlib
 
 from ..._config.shared import Address
-from ..memory import Memory
+from ..store import Store
 
 _KIND = "shared"
 _LASTS = 30 * 24 * 3600.0
 
 
 class Predecessors:
-    def __init__(self, memory: Memory, address: Address, machine: str) -> None:
-        self._memory = memory
+    def __init__(self, store: Store, address: Address, machine: str) -> None:
+        self._store = store
         where = hashlib.sha256(f"{address.server} {address.namespace}".encode()).hexdigest()[:16]
-        self._machines = [name for name, at, _ in memory.recall(_KIND, str) if at == where]
-        memory.keep(_KIND, machine, where, lasts=_LASTS)
+        self._machines = [name for name, at, _ in store.recall(_KIND, str) if at == where]
+        store.keep(_KIND, machine, where, lasts=_LASTS)
 
     @property
     def ranges(self) -> list[tuple[str, str]]:
@@ -27,4 +27,4 @@ class Predecessors:
 
     def forget(self) -> None:
         while self._machines:
-            self._memory.forget(_KIND, self._machines.pop())
+            self._store.forget(_KIND, self._machines.pop())

@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 from .budget import MAX_LENGTH, Budget, TooLargeError
 from .dialect import split
-from .programs import bare_name, basename, family, subcommand_first, unaliased, without_suffix
+from .programs import bare_name, basename, subcommand_first, unaliased, usual_name, without_suffix
 from .runners import executed_by, started_by
 
 # These are assignments and conditions in a command's form. What they set may be a secret.
 _NOT_COMMANDS = frozenset({"export", "declare", "typeset", "local", "readonly", "unset", "["})
 
 
-class Command(NamedTuple):
+class SimpleCommand(NamedTuple):
+    """One program with its arguments. `a | b && c` has three."""
+
     spellings: tuple[str, ...]
     """As written, and then with less and less around it: `timeout 5 npm t`, `npm t`, `npm test`."""
     words: Sequence[str] = ()
@@ -27,7 +29,7 @@ class Command(NamedTuple):
 
 
 class Line(NamedTuple):
-    commands: tuple[Command, ...]
+    commands: tuple[SimpleCommand, ...]
     readable: bool
     """If not, the commands are a best guess, and one more is the whole text."""
 
@@ -52,7 +54,7 @@ class _Walk:
         self.readable = True
         self._budget = Budget()
 
-    def script(self, text: str, windows: bool) -> list[Command]:
+    def script(self, text: str, windows: bool) -> list[SimpleCommand]:
         script = split(text, self._budget, windows)
         found = []
         for words in script.commands:
@@ -60,16 +62,16 @@ class _Walk:
                 found += self._command(words, script.windows)
         if not script.readable:
             self.readable = False
-            found.append(Command((text.strip(),)))
+            found.append(SimpleCommand((text.strip(),)))
         return found
 
-    def _command(self, words: Sequence[str], windows: bool) -> list[Command]:
+    def _command(self, words: Sequence[str], windows: bool) -> list[SimpleCommand]:
         """The command itself, and then any others that it runs."""
         written = " ".join(words)
         self._budget.spend(4 + len(words) // 2, characters=4 * len(written))
         name = basename(words[0])
         any_case = windows or name != without_suffix(name).lower()
-        own = Command(_spellings(words, written), words, any_case=any_case)
+        own = SimpleCommand(_spellings(words, written), words, any_case=any_case)
         with self._budget:
             started = started_by(words)
             if started is None:
@@ -91,10 +93,10 @@ class _Walk:
         return [own, *rest]
 
 
-def _around(runner: Command, inner: Command) -> Command:
-    names = (family(runner.words[0]),) if runner.words else ()
+def _around(runner: SimpleCommand, inner: SimpleCommand) -> SimpleCommand:
+    names = (usual_name(runner.words[0]),) if runner.words else ()
     spellings, any_case = runner.spellings + inner.spellings, runner.any_case or inner.any_case
-    return Command(spellings, inner.words, names + inner.runners, any_case, inner.doubtful)
+    return SimpleCommand(spellings, inner.words, names + inner.runners, any_case, inner.doubtful)
 
 
 def _spellings(words: Sequence[str], written: str) -> tuple[str, ...]:

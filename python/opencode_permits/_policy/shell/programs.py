@@ -117,7 +117,7 @@ PROGRAMS = {
 }
 
 # Other names of a program in these tables.
-_FAMILIES = {
+_USUAL_NAMES = {
     **dict.fromkeys(("bash", "zsh", "dash", "ksh", "ash"), "sh"),
     **{"py": "python", "pypy": "python", "py.test": "pytest", "nodejs": "node", ".": "source"},
     **{"gmake": "make", "gradlew": "gradle", "mvnw": "mvn", "gtimeout": "timeout"},
@@ -149,17 +149,17 @@ def bare_name(word: str) -> str:
     return without_suffix(basename(word)).partition("@")[0]
 
 
-def family(word: str) -> str:
+def usual_name(word: str) -> str:
     """The name by which the tables know a program."""
     name = bare_name(word).lower()
     if versioned := _VERSIONED.fullmatch(name):
         name = versioned[1]
-    return _FAMILIES.get(name, name)
+    return _USUAL_NAMES.get(name, name)
 
 
 def subcommand_first(words: Sequence[str]) -> list[str]:
     """`cargo +nightly -q test` as `cargo test`."""
-    program = PROGRAMS.get(family(words[0]))
+    program = PROGRAMS.get(usual_name(words[0]))
     if program and program.first == "subcommand":
         stop = skip_options(words, 1, program.options)
         if stop.sure and stop.at < len(words):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from .options import Options, Stop, skip_options
-from .programs import NPM, PNPM, POWERSHELL, PYTHON, SHELL, UV, basename, family
+from .programs import NPM, PNPM, POWERSHELL, PYTHON, SHELL, UV, basename, usual_name
 
 
 class Runner(NamedTuple):
@@ -37,7 +37,7 @@ _START = Options(
     "/d -workingdirectory", "/b /wait /min /low -wait -nonewwindow -filepath", windows=True
 )
 
-# A key is a program, as `programs.family` names it, with its subcommand if it needs one.
+# A key is a program, as `programs.usual_name` names it, with its subcommand if it needs one.
 RUNNERS = {
     "time": Runner(Options("-f -o --format --output", "-p -l -a")),
     "timeout": Runner(
@@ -136,7 +136,7 @@ def started_by(words: Sequence[str]) -> Started | None:
 def executed_by(words: Sequence[str]) -> list[list[str]]:
     """The commands of `find -exec`."""
     commands: list[list[str]] = []
-    if flags := _EXEC_FLAGS.get(family(words[0])):
+    if flags := _EXEC_FLAGS.get(usual_name(words[0])):
         inside = False
         for word in words:
             if inside and word not in (";", "+"):
@@ -148,7 +148,7 @@ def executed_by(words: Sequence[str]) -> list[list[str]]:
 
 def _runner(words: Sequence[str]) -> tuple[Runner | None, int]:
     """The runner that these words name, and where its arguments start."""
-    name = family(words[0])
+    name = usual_name(words[0])
     if name not in _BY_PROGRAM:
         return None, 0
     at = skip_options(words, 1, _BY_PROGRAM[name].options).at

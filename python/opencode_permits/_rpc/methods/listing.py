@@ -30,7 +30,7 @@ class PoolRow(Answer):
     waiting: int
     overridden: bool
     """The limit was set with pool.limit."""
-    family: str | None = _if_any()
+    short_name: str | None = _if_any()
     """The name under which lease.stats counts this pool's waits, if that is not `name`."""
     note: str | None = _if_any()
     """For people: what has been learnt of the pool and why, and until when it is closed."""
@@ -113,7 +113,7 @@ def _pool_row(scheduler: Scheduler, name: str, note: str | None) -> PoolRow:
         waiting=pool.waiting,
         overridden=overridden,
         note=note,
-        family=None if pool.key.family == name else pool.key.family,
+        short_name=None if pool.key.short_name == name else pool.key.short_name,
     )
 
 

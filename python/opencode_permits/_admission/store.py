@@ -1,4 +1,7 @@
-"""Where what is learnt outlasts the sidecar. `_history/store.py` is the real one."""
+"""What admission needs of the store, where what is learnt outlasts the sidecar.
+
+`_history/store.py` has the store itself, which nothing here may import.
+"""
 
 from collections.abc import Iterator
 from typing import Protocol, TypeVar
@@ -6,7 +9,7 @@ from typing import Protocol, TypeVar
 T = TypeVar("T")
 
 
-class Memory(Protocol):
+class Store(Protocol):
     trouble: str | None
     """A warning for the user, if something could not be read or kept."""
 
