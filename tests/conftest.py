@@ -29,12 +29,26 @@ def share_of_the_machine(request, tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_real_state_folder(tmp_path_factory):
+    """A link that a failed test leaves behind starts a sidecar where the environment then says."""
+    stray = Sidecar(tmp_path_factory.mktemp("stray"))
+    os.environ["OPENCODE_PERMITS_HOME"] = str(stray.home)
+    yield
+    stray.close()
+
+
 @pytest.fixture
-def sidecar(tmp_path):
+def own_sidecar(tmp_path):
     """A state folder in which no sidecar has been started yet."""
     sidecar = Sidecar(tmp_path)
     yield sidecar
     sidecar.close()
+
+
+@pytest.fixture
+def sidecar(own_sidecar):
+    return own_sidecar
 
 
 @pytest.fixture

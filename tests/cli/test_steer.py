@@ -87,6 +87,15 @@ def test_the_pool_that_an_options_name_stands_for(name, pool):
     assert meant(name, IN_USE, OPTIONS) == [pool]
 
 
+def test_limit_gives_a_machine_pools_unit(running):
+    def said(pool):
+        return running.cli("limit", pool, 1250).stdout.removeprefix(f"{pool} has a limit of ")
+
+    assert said("builds") == "1250.\n"
+    assert said("memory:machine") == "1,250 MB.\n"
+    assert said("cpus:machine") == "12.5 cores, since N is in hundredths.\n"
+
+
 def test_limit_says_what_was_meant_and_that_zero_is_no_limit(running):
     assert running.cli("limit", "subagent", 1).stderr.splitlines() == [
         "Nothing uses that pool, so this has no effect."

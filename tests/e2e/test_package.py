@@ -19,7 +19,7 @@ from tests.harness import package
 from tests.harness.binaries import opencode
 from tests.harness.hosts import V2
 from tests.harness.package import NODE, UV, Index, path_with
-from tests.harness.sidecar import EMPTY, Sidecar, patience
+from tests.harness.sidecar import EMPTY, patience
 from tests.harness.wait import until
 from tests.recovery.links import Driver
 
@@ -46,11 +46,9 @@ def specs(tmp_path_factory):
 
 
 @pytest.fixture
-def sidecar(tmp_path):
+def sidecar(own_sidecar):
     """Not the folder of the shared hosts, which could start the checkout's sidecar there first."""
-    sidecar = Sidecar(tmp_path)
-    yield sidecar
-    sidecar.close()
+    return own_sidecar
 
 
 @pytest.fixture

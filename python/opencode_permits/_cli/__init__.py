@@ -12,7 +12,7 @@ import click
 from .._errors import PermitsError
 from .._text import printable
 from .._version import VERSION
-from . import doctor, explain, history, install, precache, run, sidecar, steer, stop
+from . import completion, doctor, explain, history, install, precache, run, sidecar, steer, stop
 
 
 class _Commands(click.Group):
@@ -48,7 +48,7 @@ for _command in (
     install.setup,
     install.plugin_path,
     install.check,
-    install.completion,
+    completion.completion,
     doctor.doctor,
     explain.explain,
     sidecar.serve,

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from .._client.connection import call
 from .._client.limits import usable_memory
 from .._config.document import Document, Listing
-from .._config.installed import host_of
+from .._config.installed import Version, host_of, version_of
 from .._config.options import ANY_PROVIDER, Options, TurnOptions
 from .._config.packages import is_path
 from .._config.paths import PACKAGE_VARIABLE, Host, plugin_folder
@@ -27,9 +27,11 @@ from .._sources.model_servers import discover
 from .._text import ago, printable
 from .._version import VERSION
 from .loading import Refused, Unanswered, load_in
-from .opencode import OLDEST, Version, dotted, version_of
 from .output import tell
 from .shared import shared_findings
+
+# The oldest release of each line on which the end-to-end suite has passed.
+_OLDEST: dict[Host | None, Version] = {"v1": (1, 17, 18), "v2": (2, 1, 2)}
 
 
 class Finding(NamedTuple):
@@ -89,11 +91,15 @@ def suggested_options() -> dict[str, Any]:
 def _opencode(version: Version | None, host: Host | None) -> Finding:
     if version is None:
         return Finding("fault", "opencode", "not found on PATH", "install it, or add it to PATH")
-    oldest = OLDEST[2 if host == "v2" else 1]
+    oldest = _OLDEST[host]
     if version < oldest:
-        fix = f"upgrade to {dotted(oldest)} or later"
-        return Finding("fault", "opencode", f"{dotted(version)} is too old", fix)
-    return Finding("ok", "opencode", dotted(version))
+        fix = f"upgrade to {_dotted(oldest)} or later"
+        return Finding("fault", "opencode", f"{_dotted(version)} is too old", fix)
+    return Finding("ok", "opencode", _dotted(version))
+
+
+def _dotted(version: Version) -> str:
+    return ".".join(map(str, version))
 
 
 def _entry(reading: Reading, loads: bool) -> Finding:

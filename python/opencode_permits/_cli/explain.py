@@ -11,7 +11,6 @@ import click
 
 from .._home import store_file
 from .._text import duration
-from .install import options_here
 from .output import say
 
 if TYPE_CHECKING:
@@ -35,8 +34,10 @@ def explain(command: tuple[str, ...]) -> None:
       opencode-permits explain -- cargo test
       opencode-permits explain -- 'cd app && npm t | tail'
     """
+    from .._config.reading import read_here
+
     line = command[0] if len(command) == 1 else shlex.join(command)
-    options = options_here()
+    options = read_here().options()
     reasons = [text for name, pool in options.pools.items() for text in _pool(name, pool, line)]
     say("\n".join([*(reasons or ["It takes no named pool."]), *_machine(options.machine, line)]))
 

@@ -14,7 +14,6 @@ from .output import json_option, print_json, say, tell
 
 if TYPE_CHECKING:
     from .._config.document import Document, Listing
-    from .._config.options import Options
 
 _NOT_LISTED = "the plugin is not listed in {}; run `opencode-permits setup`"
 
@@ -140,25 +139,3 @@ def _in_file(file: Path, host: Host | None) -> "tuple[Listing, list[Document], l
         warnings += [f"these options do not hold here: {why}" for why in causes]
         return listings[-1], [document, *reading.documents], warnings
     return listings[-1], [document], warnings
-
-
-def options_here() -> "Options":
-    from .._config.reading import read_here
-
-    return read_here().options()
-
-
-@click.command()
-@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
-@click.pass_context
-def completion(ctx: click.Context, shell: str) -> None:
-    """Print a completion script for SHELL.
-
-    \b
-    Example:
-      eval "$(opencode-permits completion bash)"
-    """
-    from click.shell_completion import shell_complete
-
-    root, variable = ctx.find_root().command, "_OPENCODE_PERMITS_COMPLETE"
-    shell_complete(root, {}, "opencode-permits", variable, f"{shell}_source")

@@ -14,7 +14,7 @@ _FIELDS = {
 _OPTIONS = {
     "subagent:machine": '"subagent": {{"concurrency": {0}}}',
     BUDGET: '"machine": {{"memory": "{0}MB"}}',
-    CORES: '"machine": {{"cpus": {1:g}}}',
+    CORES: '"machine": {{"cpus": {1}}}',
 }
 
 
@@ -40,7 +40,7 @@ def _standing(options: Options) -> list[str]:
 
 def option_for(pool: str, limit: int) -> str | None:
     """What opencode.json must have for there to be such a pool."""
-    return _OPTIONS[pool].format(limit, limit / 100) if pool in _OPTIONS else None
+    return _OPTIONS[pool].format(limit, CORES.figure(limit)) if pool in _OPTIONS else None
 
 
 def meant(name: str, in_use: list[str], options: Options) -> list[str]:

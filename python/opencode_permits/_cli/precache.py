@@ -4,7 +4,6 @@ from pathlib import Path
 
 import click
 
-from .install import options_here
 from .output import json_option, print_json, say
 
 
@@ -21,9 +20,10 @@ def precache(as_json: bool) -> None:
     """
     from .._client.connection import ask_if_running
     from .._config.options import PrecacheOptions
+    from .._config.reading import read_here
     from .._precache.block import build
 
-    options = options_here().precache
+    options = read_here().options().precache
     block = build(Path.cwd(), options or PrecacheOptions())
     warnings = list(block.warnings)
     if options is None:

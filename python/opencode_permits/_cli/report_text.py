@@ -8,8 +8,9 @@ from pathlib import Path
 from rich.cells import cell_len
 
 from .._history.report import Row
-from .._policy.pools import CORES, MACHINE_POOLS
+from .._policy.pools import with_unit
 from .._text import duration, printable
+from .cells import shortened
 
 _WIDTH = 80
 _MOST_ROWS = 5
@@ -51,7 +52,7 @@ def _tables(report: Row) -> Iterator[list[str]]:
             [
                 r["pool"],
                 *_waited(r),
-                _limit(r["pool"], r["limit"]),
+                with_unit(r["pool"]).amount(r["limit"]) if r["limit"] else "-",
                 _SET_BY.get(r["setBy"], r["setBy"]),
             ]
             for r in report["pools"]
@@ -130,11 +131,7 @@ def _table(headings: list[str], rows: list[list[str]], most: int = _MOST_ROWS) -
 
 
 def _fit(text: str, width: int, to_the_right: bool) -> str:
-    """Cut from the middle, since names of one kind differ at their ends."""
-    shown, keep = text, min(len(text), width)
-    while cell_len(shown) > width:
-        keep -= 1
-        shown = f"{text[: keep // 2]}…{text[len(text) - (keep + 1) // 2 :]}"
+    shown = shortened(text, width)
     padding = " " * (width - cell_len(shown))
     return padding + shown if to_the_right else shown + padding
 
@@ -161,11 +158,3 @@ def _last_part(project: str | None) -> str:
 
 def _some(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _limit(pool: str, limit: int | None) -> str:
-    if not limit:
-        return "-"
-    if pool == CORES:
-        return f"{limit / 100:g} cores"
-    return f"{limit:,} MB" if pool in MACHINE_POOLS else str(limit)

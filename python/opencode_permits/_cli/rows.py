@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from .._policy.pools import MACHINE_POOLS
+from .._policy.pools import with_unit
 from .._text import printable
 
 if TYPE_CHECKING:
@@ -74,7 +74,5 @@ def is_worth_showing(pool: Json) -> bool:
 
 
 def fullness(pool: Json) -> str:
-    used, limit = pool["used"], pool["limit"]
-    if key := next((key for key in MACHINE_POOLS if key == pool["name"]), None):
-        return key.share(used, limit)
-    return f"{used} of {limit}" if limit else str(used)
+    key, used, limit = with_unit(pool["name"]), pool["used"], pool["limit"]
+    return key.share(used, limit) if limit else key.amount(used)

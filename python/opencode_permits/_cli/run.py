@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
+from .._config.installed import version_of
 from .._errors import PermitsError, PermitTimeoutError
 from .child import exit_like, run_child
-from .opencode import version_of
 from .output import tell
 
 if TYPE_CHECKING:

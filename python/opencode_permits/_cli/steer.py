@@ -94,7 +94,7 @@ def limit(pool: str, limit: int | None, reset: bool) -> None:
       opencode-permits limit builds --reset
     """
     from .._client.connection import call
-    from .._policy.pools import MACHINE_POOLS, is_within
+    from .._policy.pools import CORES, MACHINE_POOLS, is_within, with_unit
 
     if reset == (limit is not None):
         raise click.UsageError("give either N or --reset")
@@ -102,7 +102,8 @@ def limit(pool: str, limit: int | None, reset: bool) -> None:
     rows = call("lease.list")["pools"]
     call("pool.limit", {"name": pool, "limit": limit})
     if limit is not None:
-        say(f"{pool} has a limit of {_amount(pool, limit)}." if limit else f"{pool} has no limit.")
+        amount = with_unit(pool).amount(limit) + ", since N is in hundredths" * (pool == CORES)
+        say(f"{pool} has a limit of {amount}." if limit else f"{pool} has no limit.")
         in_use = [row["name"] for row in rows if row["used"] or row["waiting"] or "note" in row]
         _warn_if_unused(pool, limit, in_use)
         return
@@ -124,19 +125,11 @@ def _in_full(pool: str) -> str:
 
 def _options_here() -> "Options":
     from .._config.options import Options
-    from .install import options_here
+    from .._config.reading import read_here
 
     with suppress(PermitsError):  # A broken config must not keep a person from steering.
-        return options_here()
+        return read_here().options()
     return Options()
-
-
-def _amount(pool: str, limit: int) -> str:
-    from .._policy.pools import CORES, MACHINE_POOLS
-
-    if pool == CORES:
-        return f"{limit / 100:g} cores, since N is in hundredths"
-    return f"{limit:,} MB" if pool in MACHINE_POOLS else str(limit)
 
 
 def _warn_if_unused(pool: str, limit: int, in_use: list[str]) -> None:

@@ -9,6 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from .._text import duration, printable, some
+from .cells import shortened
 from .rows import Json, Listing, Row, fullness, is_worth_showing, rows_of
 
 if TYPE_CHECKING:
@@ -91,17 +92,11 @@ def top_frame(
         ),
         (
             ["LEARNT FOR", "WHAT*"],
-            [[_short(p["name"], 32), p["note"]] for p in pools if "note" in p],
+            [[shortened(p["name"], 32), p["note"]] for p in pools if "note" in p],
         ),
         (["KEY", "RUNNING*", "SESSION*", "PID", "MEMORY", "FOR"], list(map(_running, running))),
         (["KEY", "WAITING*", "SESSION*", "#", "WAITS FOR**", "FOR"], list(map(_waiting, waiting))),
-        (
-            ["RECLAIMED*", "POOL", "REASON", "AGO"],
-            [
-                [row["label"], _short(row["pools"][-1]), row["reason"], duration(row["ageMs"])]
-                for row in stats["reclaims"][:4]
-            ],
-        ),
+        (["RECLAIMED*", "POOL", "REASON", "AGO"], list(map(_reclaimed, stats["reclaims"][:4]))),
     ]
     sections = [section for section in sections if section[1]]
     shares = _share(size.height - 2 - 2 * len(sections), [len(rows) for _, rows in sections])
@@ -131,9 +126,9 @@ def _pool_cells(pool: Json, waits: Json | None) -> list[str]:
     used, limit = pool["used"], pool["limit"]
     filled = min(-(-used * _BAR // limit), _BAR) if limit else 0
     return [
-        _short(pool["name"], 60) + (" (overridden)" if pool.get("overridden") else ""),
+        shortened(pool["name"], 60) + (" (overridden)" if pool.get("overridden") else ""),
         f"[{'#' * filled:.<{_BAR}}]",
-        fullness(pool) if limit else str(used),
+        fullness(pool),
         str(pool["waiting"]),
         *(duration(waits[key]) if waits else "-" for key in ("p50Ms", "p95Ms")),
     ]
@@ -153,6 +148,10 @@ def _waiting(row: Row) -> list[str]:
     ]
 
 
+def _reclaimed(row: Json) -> list[str]:
+    return [row["label"], shortened(row["pools"][-1], 18), row["reason"], duration(row["ageMs"])]
+
+
 def _names(row: Row) -> list[str]:
     session = row.entry.get("title") or PurePath(row.entry["project"] or "-").name
     if machine := row.entry.get("machine"):
@@ -162,12 +161,6 @@ def _names(row: Row) -> list[str]:
 
 def _megabytes(size: float) -> str:
     return f"{max(size / 10**6, 1):,.0f} MB"
-
-
-def _short(name: str, width: int = 18) -> str:
-    """Cut from the middle, since names of one kind differ at their ends."""
-    name = printable(name)
-    return name if len(name) <= width else f"{name[: width - 7]}…{name[-6:]}"
 
 
 def _short_name(pool: Json) -> str:

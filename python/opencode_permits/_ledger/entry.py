@@ -25,10 +25,19 @@ class PoolKey(str):
     """Whether other machines use the pool too, so that this ledger cannot tell if it has room."""
     spent_by = "those of the last minute"
     """For people: who has the permits that are in use but not held."""
+    unit = ""
+    """For people: what `figure` counts, if not permits."""
+
+    def figure(self, permits: int) -> str:
+        return str(permits)
+
+    def amount(self, permits: int) -> str:
+        """For people: so many permits, with their unit."""
+        return f"{self.figure(permits)} {self.unit}".rstrip()
 
     def share(self, used: int, limit: int) -> str:
         """For people: how full the pool is."""
-        return f"{used} of {limit}"
+        return f"{self.figure(used)} of {self.amount(limit)}"
 
     @property
     def short_name(self) -> str:

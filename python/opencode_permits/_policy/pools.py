@@ -141,9 +141,10 @@ class MachinePool(PoolKey):
 
 class Megabytes(MachinePool):
     __slots__ = ()
+    unit = "MB"
 
-    def share(self, used: int, limit: int) -> str:
-        return f"{used:,} of {limit:,} MB"
+    def figure(self, permits: int) -> str:
+        return f"{permits:,}"
 
 
 class Budget(Megabytes):
@@ -161,15 +162,21 @@ class Cores(MachinePool):
 
     __slots__ = ()
     spent_by = Budget.spent_by
+    unit = "cores"
 
-    def share(self, used: int, limit: int) -> str:
-        return f"{used / 100:g} of {limit / 100:g} cores"
+    def figure(self, permits: int) -> str:
+        return f"{permits / 100:g}"
 
 
 BUDGET = Budget("memory:machine")
 FREE_MEMORY = FreeMemory("free-memory:machine")
 CORES = Cores("cpus:machine")
 MACHINE_POOLS = BUDGET, FREE_MEMORY, CORES
+
+
+def with_unit(name: str) -> PoolKey:
+    """A key that can put this pool's permits in words, for a command that has only its name."""
+    return next((key for key in MACHINE_POOLS if key == name), PoolKey(name))
 
 
 class Wave(PoolKey):

@@ -18,12 +18,12 @@ class Commands:
         self.started: dict[Id, Command] = {}
         self.rest = Use()
         """What light commands and leftovers use."""
+        self.sampled_at = float("-inf")
         self._costs = costs
         self._ran = ran
         self._queued: dict[Work, Command] = {}
         self._kinds: dict[Name, Kind] = {}
         self._members: dict[Kind, set[Command]] = {}
-        self._sampled_at = float("-inf")
 
     def __bool__(self) -> bool:
         return bool(self._kinds)
@@ -50,7 +50,7 @@ class Commands:
         self._kinds[command.kind.name] = command.kind
         self._members.setdefault(command.kind, set()).add(command)
         self._queued[command.work] = command
-        command.weigh(now, self._sampled_at)
+        command.weigh(now, self.sampled_at)
 
     def start(self, command: Command, now: float) -> None:
         # Work is restated under its old id, as by an opencode that was frozen.
@@ -68,7 +68,7 @@ class Commands:
             del self._members[command.kind], self._kinds[command.kind.name]
 
     def sample(self, sample: Sample, at: float, is_turn: Callable[[str], bool]) -> None:
-        self._sampled_at = at
+        self.sampled_at = at
         trees, self.rest = share_out(sample.trees, self.started, is_turn)
         for id, command in list(self.started.items()):
             tree = trees.get(str(id))
@@ -90,7 +90,7 @@ class Commands:
         for kind in self._kinds.values():
             if kind.review():
                 due |= self._members[kind]
-        return [command.work for command in due if command.weigh(now, self._sampled_at)]
+        return [command.work for command in due if command.weigh(now, self.sampled_at)]
 
     def _finish(self, command: Command) -> None:
         kind = command.kind

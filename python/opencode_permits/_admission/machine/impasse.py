@@ -28,10 +28,13 @@ class Impasse:
 
     def ways_out(self, rooms: Rooms) -> Iterator[Rooms]:
         """Call often. Each is to be put in force before the next is asked for. The last is none."""
-        if next(self._stuck(), None):
+        if stuck := self._first_stuck():
             yield from self._without_idle_seats(rooms)
             yield {}
-        if self._has_waited_enough():
+            stuck = self._first_stuck()  # That may have let it start.
+        if stuck is None:
+            self._patience.reset()
+        elif self._has_waited_enough(stuck):
             yield from self._one_more()
             yield {}
 
@@ -62,11 +65,7 @@ class Impasse:
             if granted or not any(pool.has_next for pool in pools):
                 return
 
-    def _has_waited_enough(self) -> bool:
-        first = next(self._stuck(), None)
-        if first is None:
-            self._patience.reset()
-            return False
+    def _has_waited_enough(self, stuck: Stage) -> bool:
         now = self._scheduler.clock.now()
         holders = {lease.work for pool in self._pools() for lease in pool.holders()}
         # A holder cannot be expected to end before a queued command that it has started.
@@ -75,20 +74,19 @@ class Impasse:
         idle_times = [other.run.idle_for(now) if other and other.run else 0 for other in others]
         # What a call has only just left running may well end soon.
         lingers = any(c.over_at is not None and c.is_heavy for c in self._commands.started.values())
-        in_vain = not lingers and (len(others) < len(holders) or self._is_long_short(first, now))
+        in_vain = not lingers and (len(others) < len(holders) or self._is_long_short(stuck, now))
         return self._patience.has_run_out(idle_times, now, in_vain=in_vain)
 
     def _pools(self) -> list[Pool[Stage]]:
         return [pool for key in MACHINE_POOLS if (pool := self._scheduler.pools.get(key))]
 
-    def _stuck(self) -> Iterator[Stage]:
-        """The waiters that only the machine holds up, in order."""
+    def _first_stuck(self) -> Stage | None:
+        """The first waiter that only the machine holds up."""
         for waiter in merge(*(pool.waiters() for pool in self._pools()), key=Stage.place):
-            blocked_by = self._scheduler.blocked_by(waiter)
-            if any(p.key in MACHINE_POOLS for p in blocked_by) and not self._waits_elsewhere(
-                waiter
-            ):
-                yield waiter
+            keys = [pool.key for pool in self._scheduler.blocked_by(waiter)]
+            if any(key in MACHINE_POOLS for key in keys) and all(key.gives_way for key in keys):
+                return waiter
+        return None
 
     def _waits_elsewhere(self, waiter: Stage) -> bool:
         return not all(pool.key.gives_way for pool in self._scheduler.blocked_by(waiter))

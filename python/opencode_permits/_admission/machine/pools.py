@@ -7,7 +7,6 @@ hands them to the scheduler as one change. So when a call ends, its weight passe
 spent with no grant in between, and only the next sample says whether it has really gone.
 """
 
-import math
 from collections.abc import Callable
 from functools import cache
 
@@ -43,7 +42,6 @@ class MachinePools:
         self._commands = Commands(self._costs, ran)
         self._reserves: dict[object, str] = {}
         self._reading: Reading | None = None
-        self._sampled_at = -math.inf
         self._closed_until: float | None = None
         self._impasse = Impasse(scheduler, self._commands)
         self._rooms: dict[PoolKey, Room] = {}
@@ -75,7 +73,7 @@ class MachinePools:
             command = None
         if command:
             command.call, command.options = call, options
-            command.weigh(self._clock.now(), self._sampled_at)
+            command.weigh(self._clock.now(), self._commands.sampled_at)
         elif name:
             command = Command(work, self._commands.kind(name), call, options, warn)
             command.teaches = not (work.admitted or work.restated)
@@ -122,7 +120,7 @@ class MachinePools:
     def _close_if_stale(self) -> None:
         """Nothing is sampled while no command runs, and the machine may have filled since."""
         now = self._clock.now()
-        if now - self._sampled_at > _STALE_AFTER and self._closed_until is None:
+        if now - self._commands.sampled_at > _STALE_AFTER and self._closed_until is None:
             self._closed_until = now + PATIENCE
             self._watch.at_once()
 
@@ -150,7 +148,7 @@ class MachinePools:
         def turns() -> set[object]:
             return {stage.work.id for stage in self._scheduler.stages if not stage.work.about.tool}
 
-        self._reading, self._sampled_at, self._closed_until = sample.reading, at, None
+        self._reading, self._closed_until = sample.reading, None
         self._commands.sample(sample, at, lambda id: id in turns())
         self._impasse.sample(self._review(), at)
         self._make_way()
