@@ -9,6 +9,7 @@ import type { Work } from "../sidecar/work.ts";
 import type { Context, HostEvent, Listener } from "./host.ts";
 import { Launches } from "./launches.ts";
 import { Shells } from "./shells.ts";
+import { transformLast } from "./transform.ts";
 
 const CODE_MODE = "execute";
 // This is set on a call's context, so that a tool that is wrapped twice takes only one permit.
@@ -67,42 +68,26 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
     }
   }
 
-  const wrapAll = () =>
-    ctx.tool.transform((editor) => {
-      for (const { id } of editor.list()) {
-        editor.update(id, (tool) => {
-          const { execute } = tool;
-          tool.execute = (input, context) =>
-            ADMITTED in context ? execute(input, context) : run(id, execute, input, context);
-        });
-      }
-    });
-
-  // A transform sees only the tools of the plugins that registered before it. So whenever plugins
-  // change, ours is registered again, which makes it the last.
-  let wrapping = Promise.resolve(await wrapAll());
-  const wrapAgain = () => {
-    wrapping = wrapping.then(async (old) => {
-      const fresh = await wrapAll().catch(() => old); // fails once this plugin is unloaded
-      if (fresh !== old) await old.dispose();
-      return fresh;
-    });
-    return wrapping;
-  };
-  // `plugin.updated` can arrive after the first prompt has begun, so that prompt wraps again too.
-  let firstPrompt: Promise<unknown> | undefined;
-  await ctx.session.hook("prompt", async () => {
-    firstPrompt ??= wrapAgain();
-    await firstPrompt;
+  const wrapNewTools = await transformLast(ctx, (editor) => {
+    for (const { id } of editor.list()) {
+      editor.update(id, (tool) => {
+        const { execute } = tool;
+        tool.execute = (input, context) =>
+          ADMITTED in context ? execute(input, context) : run(id, execute, input, context);
+      });
+    }
   });
+  // Each step is given its tools when it begins, which is after a prompt or after a call.
+  await ctx.session.hook("prompt", wrapNewTools);
 
   await ctx.tool.hook("execute.before", async ({ tool, sessionID, messageID, id }) => {
     if (tool !== CODE_MODE) return;
     const origin = { message: messageID, call: id };
     await (await project.begin(sessionID, project.now(), { kind: "call", tool }, origin)).admitted;
   });
-  await ctx.tool.hook("execute.after", (call) => {
+  await ctx.tool.hook("execute.after", async (call) => {
     if (call.tool === CODE_MODE) outerOf(call)?.end();
+    await wrapNewTools();
   });
   await ctx.shell.hook("create.before", (shell) => {
     launches.creating(shell);
@@ -115,7 +100,7 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
   return (event: HostEvent) => {
     switch (event.type) {
       case "plugin.updated":
-        if (event.location?.directory === ctx.location.directory) void wrapAgain();
+        if (event.location?.directory === ctx.location.directory) void wrapNewTools();
         break;
       case "session.tool.success":
       case "session.tool.failed":

@@ -90,10 +90,7 @@ export function playV2(plugin, parents, note) {
     location: { directory: "project" },
     tool: {
       hook: hooksOf("tool"),
-      async transform(transform) {
-        transforms.add(transform);
-        return { dispose: () => transforms.delete(transform) };
-      },
+      transform: async (transform) => transforms.add(transform),
     },
     session: {
       hook: hooksOf("session"),

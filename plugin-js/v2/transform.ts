@@ -1,0 +1,39 @@
+// Keeps our transform of v2's tools after all others, since it sees only what came before it.
+//
+// No event says that another has been registered: v2 publishes none when it reloads a plugin with
+// new options. But v2 runs every transform again whenever any of them changes. So if ours has run
+// more than once, it may have been overtaken.
+
+import type { ToolEditor } from "@opencode/plugin/promise/tool";
+import type { Context } from "./host.ts";
+
+/**
+ * Resolves to a function that makes `edit` the last again, and costs nothing if it still is.
+ * That is not done unasked, or a plugin that also wants to be last would race ours for ever.
+ */
+export async function transformLast(
+  ctx: Context,
+  edit: (editor: ToolEditor) => void,
+): Promise<() => Promise<void>> {
+  async function register(runs: number) {
+    const transform = { runs, retired: false };
+    await ctx.tool.transform((editor) => {
+      transform.runs++;
+      if (!transform.retired) edit(editor);
+    });
+    return transform;
+  }
+
+  // The first counts as overtaken, because the plugins that are listed after ours have yet to load.
+  let newest = Promise.resolve(await register(Infinity));
+  return async () => {
+    newest = newest.then(async (old) => {
+      if (old.runs <= 1) return old;
+      const fresh = await register(0).catch(() => old); // fails once this plugin is unloaded
+      // Disposing of the old one would have v2 build all its tools once more, which is slow.
+      old.retired = fresh !== old;
+      return fresh;
+    });
+    await newest;
+  };
+}
