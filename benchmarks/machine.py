@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import time
 from concurrent.futures import wait
+from functools import partial
 
 import psutil
 
@@ -12,7 +13,8 @@ from tests.harness.probe import peak
 from tests.harness.wait import until
 
 from .lab import lab, peak_memory
-from .speed import against
+from .ratios import in_pairs, pair_by_pair
+from .speed import step_time
 
 AUTO = {"auto": True}
 LINES = V2, V1
@@ -82,20 +84,13 @@ def cpu_bound():
 def light_burst():
     """Both sides are projects of one server, since two servers alike differ by more than 5%."""
     for line in LINES:
-        times = [], []
         with lab() as it:
             plain = warm(it, {}, line)
-            sides = list(enumerate((it.host(AUTO, line, plain.server), plain)))
-            for turn in range(18):
-                for side, host in sides[:: -1 if turn % 2 else 1]:
-                    prompt = it.model.script(
-                        [line.shell(f"ls . | grep -c {n}") for n in range(100)]
-                    )
-                    host.turn(prompt)
-                    first, second = it.model.of(prompt)
-                    if turn >= 2:
-                        times[side].append(second.began - first.ended)
-        yield f"{line.line}, 100 light calls, with {{}}: " + against(*times, "1.05x", "s")
+            hosts = it.host(AUTO, line, plain.server), plain
+            commands = [f"ls . | grep -c {n}" for n in range(100)]
+            sides = (partial(step_time, it, host, commands) for host in hosts)
+            pairs = list(in_pairs(*sides, 82))[2:]  # the first two warm the server up
+        yield f"{line.line}, 100 light calls, with {{}}: " + pair_by_pair(pairs, "1.05x")
 
 
 def watching():

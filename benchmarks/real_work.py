@@ -7,14 +7,16 @@ import subprocess
 import sys
 import time
 from concurrent.futures import wait
+from functools import partial
 from pathlib import Path
-from statistics import mean, median
+from statistics import mean
 
 from tests.harness.binaries import opencode
 from tests.harness.hosts import Server, free_port
 
 from .lab import lab, peak_memory
 from .machine import AUTO, LINES, warm
+from .ratios import in_pairs, pair_by_pair
 
 TOOLS = f"{sys.executable} -m pytest -q -n 2", "make -j4", "cargo build --offline --release"
 CASES = {
@@ -112,7 +114,9 @@ _SCRIPTS = {
 }
 
 
-def _a_day(it, host, inner):
+def _a_day(it, options, *servers):
+    host, inner = (it.host(options, server.line, server) for server in servers)
+    host.turn(it.model.script([host.shell("true")]))
     for name, text in _SCRIPTS.items():
         (host.project / name).write_text(text)
     port, nested = free_port(), it.model.script([host.shell("sh ../build.sh")])
@@ -142,13 +146,7 @@ def days_mix():
     """Every command is unknown each time, which is the worst case."""
     for line in LINES:
         with lab() as it:
-            server, inner_server = warm(it, None, line).server, Server(line, it.sidecar)
-            times = {"auto": [], "no plugin": []}
-            for turn in range(4):
-                for name, options in (("auto", AUTO), ("no plugin", None)):
-                    host = it.host(options, line, server)
-                    host.turn(it.model.script([line.shell("true")]))
-                    took = _a_day(it, host, it.host(options, line, inner_server))
-                    times[name] += [took] * (turn > 0)
-        ours, plain = map(median, times.values())
-        yield f"{line.line}: {ours:.1f} s against {plain:.1f} s: {ours / plain:.2f}x (goal: 1.1x)"
+            servers = warm(it, None, line).server, Server(line, it.sidecar)
+            sides = (partial(_a_day, it, options, *servers) for options in (AUTO, None))
+            pairs = list(in_pairs(*sides, 13))[1:]  # the first makes the nested opencode's home
+        yield f"{line.line}, with no plugin: " + pair_by_pair(pairs, "1.1x")

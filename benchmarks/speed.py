@@ -6,12 +6,14 @@ import shutil
 import subprocess
 import sys
 import time
-from statistics import median
+from functools import partial
+from statistics import mean, median
 
 import psutil
 from websockets.asyncio.client import connect
 
 from .lab import lab
+from .ratios import against, in_pairs, pair_by_pair
 
 ECHO = """import asyncio, websockets.asyncio.server as ws
 async def echo(socket):
@@ -55,12 +57,6 @@ async def timed(socket, *frames, answers=None):
         for _ in range(answers or 1):
             await socket.recv()
     return time.perf_counter() - began
-
-
-def against(ours, theirs, goal, unit="ms"):
-    a, b = median(ours), median(theirs)
-    scale = {"ms": 1e3, "s": 1}[unit]
-    return f"{a * scale:.3f} {unit} against {b * scale:.3f} {unit}: {a / b:.2f}x (goal: {goal})"
 
 
 def round_trip():
@@ -168,25 +164,37 @@ def scaling():
         )
 
 
+def step_time(it, host, commands):
+    """From the model's asking for these commands until it has their results."""
+    prompt = it.model.script([host.shell(command) for command in commands])
+    host.turn(prompt)
+    first, second = it.model.of(prompt)
+    return second.began - first.ended
+
+
 def burst():
-    """In fresh servers each time, since two alike can differ by more than the goal allows."""
-    times = {"true": ([], []), "sleep 0.1": ([], [])}
-    for block in range(4):
+    """Two servers that are alike can differ by more than the goal, so a pair is two fresh ones.
+
+    They cannot be projects of one server, which would publish both sides' events to our plugin.
+    """
+
+    def means(it, hosts, command, turns, block):
+        sides = (partial(step_time, it, host, [command] * 100) for host in hosts)
+        times = in_pairs(*sides, turns, theirs_first=block % 2)
+        return [mean(side) for side in zip(*times, strict=True)]
+
+    pairs = {"true": [], "sleep 0.1": []}
+    for block in range(20):
         with lab() as it:
             (it.folder / "semaphore").mkdir()
             (it.folder / "semaphore/index.js").write_text(SEMAPHORE)
-            ours = it.host({"tool": {"concurrency": 3}})
-            theirs = it.host(None, plugins=[{"package": str(it.folder / "semaphore")}])
-            sides = list(enumerate((ours, theirs)))[:: -1 if block % 2 else 1]
-            for turn, command in enumerate(["true"] * 6 + ["sleep 0.1"] * 2):
-                for side, host in sides:
-                    prompt = it.model.script([host.shell(command)] * 100)
-                    host.start().turn(prompt)
-                    first, second = it.model.of(prompt)
-                    if turn >= 2:  # the first two warm the server up
-                        times[command][side].append(second.began - first.ended)
-    for command, pair in times.items():
-        yield f"100 of `{command}`, an in-process semaphore: " + against(*pair, "1.05x", "s")
+            ours = it.host({"tool": {"concurrency": 3}}).start()
+            theirs = it.host(None, plugins=[{"package": str(it.folder / "semaphore")}]).start()
+            means(it, (ours, theirs), "true", 2, block)  # warms the servers up
+            for command, turns in (("true", 6), ("sleep 0.1", 1)):
+                pairs[command].append(means(it, (ours, theirs), command, turns, block))
+    for command, times in pairs.items():
+        yield f"100 of `{command}`, an in-process semaphore: " + pair_by_pair(times, "1.05x")
 
 
 def start():
