@@ -1,6 +1,7 @@
 import sys
 
 from . import (
+    bursts,
     crowds,
     history,
     learning,
@@ -16,7 +17,7 @@ from . import (
     waiting,
 )
 
-SPEED = [speed.round_trip, speed.hand_over, speed.scaling, speed.burst, speed.start, speed.memory]
+SPEED = [speed.round_trip, speed.hand_over, speed.scaling, bursts.burst, speed.start, speed.memory]
 SPEED += [waiting.waiting, crowds.client_hand_off]
 OTHERS = [models.shared_cache, tokens.estimates, turns.turn_memory, crowds.restart]
 OTHERS += [precache.prefix, precache.llama_cache, precache.anthropic_cache, precache.big_tree]
@@ -25,7 +26,7 @@ OTHERS += [learning.quota, learning.outages, learning.llama_auto]
 OTHERS += [order.subagent_gaps, order.one_question, history.report]
 OTHERS += [machine.nine_runs, machine.outside_program, machine.cpu_bound, machine.light_burst]
 OTHERS += [machine.watching, real_work.real_work, real_work.days_mix]
-OTHERS += shared.ALL
+OTHERS += [bursts.burst_floor, *shared.ALL]
 BY_NAME = {measure.__name__: measure for measure in SPEED + OTHERS}
 
 names = list(BY_NAME) if sys.argv[1:] == ["all"] else sys.argv[1:]

@@ -12,9 +12,9 @@ from tests.harness.hosts import V1, V2
 from tests.harness.probe import peak
 from tests.harness.wait import until
 
+from .bursts import step_time
 from .lab import lab, peak_memory
 from .ratios import in_pairs, pair_by_pair
-from .speed import step_time
 
 AUTO = {"auto": True}
 LINES = V2, V1

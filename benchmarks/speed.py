@@ -6,14 +6,13 @@ import shutil
 import subprocess
 import sys
 import time
-from functools import partial
-from statistics import mean, median
+from statistics import median
 
 import psutil
 from websockets.asyncio.client import connect
 
 from .lab import lab
-from .ratios import against, in_pairs, pair_by_pair
+from .ratios import against
 
 ECHO = """import asyncio, websockets.asyncio.server as ws
 async def echo(socket):
@@ -23,16 +22,12 @@ async def main():
         print(server.sockets[0].getsockname()[1], flush=True); await asyncio.Future()
 asyncio.run(main())"""
 
-SEMAPHORE = """export default { id: "semaphore", async setup(ctx) {
-  let free = 3; const line = []
-  await ctx.tool.transform((tools) => tools.update("shell", (tool) => {
-    const { execute } = tool
-    tool.execute = async (input, context) => {
-      if (free > 0) free--; else await new Promise((go) => line.push(go))
-      try { return await execute(input, context) } finally { line.length ? line.shift()() : free++ }
-    }
-  }))
-} }"""
+
+def start_echo(it):
+    """The URL of a bare websockets server, which ends with the lab."""
+    argv = [sys.executable, "-c", ECHO]
+    server = subprocess.Popen(argv, stdout=subprocess.PIPE, env=it.sidecar.env)
+    return f"ws://127.0.0.1:{int(server.stdout.readline())}"
 
 
 def frame(method, **params):
@@ -60,9 +55,9 @@ async def timed(socket, *frames, answers=None):
 
 
 def round_trip():
-    async def measure(sidecar, port):
+    async def measure(sidecar, echo):
         frames = acquire("a"), frame("lease.release", id="a")
-        bare = connect(f"ws://127.0.0.1:{port}", compression=None, proxy=None)
+        bare = connect(echo, compression=None, proxy=None)
         async with dial(sidecar) as ours, bare as theirs:
             return [
                 [await timed(socket, *frames) for socket in (ours, theirs)] for _ in range(5000)
@@ -70,10 +65,7 @@ def round_trip():
 
     with lab() as it:
         it.sidecar.start()
-        echo = subprocess.Popen(
-            [sys.executable, "-c", ECHO], stdout=subprocess.PIPE, env=it.sidecar.env
-        )
-        pairs = asyncio.run(measure(it.sidecar, int(echo.stdout.readline())))
+        pairs = asyncio.run(measure(it.sidecar, start_echo(it)))
     yield "acquire + release, two bare echoes: " + against(*zip(*pairs, strict=True), "2x")
 
 
@@ -162,39 +154,6 @@ def scaling():
         yield f"hand-off with 10,000 {name}, with 100: " + against(
             *zip(*pairs, strict=True), "1.5x"
         )
-
-
-def step_time(it, host, commands):
-    """From the model's asking for these commands until it has their results."""
-    prompt = it.model.script([host.shell(command) for command in commands])
-    host.turn(prompt)
-    first, second = it.model.of(prompt)
-    return second.began - first.ended
-
-
-def burst():
-    """Two servers that are alike can differ by more than the goal, so a pair is two fresh ones.
-
-    They cannot be projects of one server, which would publish both sides' events to our plugin.
-    """
-
-    def means(it, hosts, command, turns, block):
-        sides = (partial(step_time, it, host, [command] * 100) for host in hosts)
-        times = in_pairs(*sides, turns, theirs_first=block % 2)
-        return [mean(side) for side in zip(*times, strict=True)]
-
-    pairs = {"true": [], "sleep 0.1": []}
-    for block in range(20):
-        with lab() as it:
-            (it.folder / "semaphore").mkdir()
-            (it.folder / "semaphore/index.js").write_text(SEMAPHORE)
-            ours = it.host({"tool": {"concurrency": 3}}).start()
-            theirs = it.host(None, plugins=[{"package": str(it.folder / "semaphore")}]).start()
-            means(it, (ours, theirs), "true", 2, block)  # warms the servers up
-            for command, turns in (("true", 6), ("sleep 0.1", 1)):
-                pairs[command].append(means(it, (ours, theirs), command, turns, block))
-    for command, times in pairs.items():
-        yield f"100 of `{command}`, an in-process semaphore: " + pair_by_pair(times, "1.05x")
 
 
 def start():
