@@ -3,12 +3,14 @@
 import subprocess
 import sys
 import time
+from functools import partial
 from statistics import median
 
 from tests.harness.crowd import Crowd
 from tests.harness.wait import until
 
 from .lab import lab
+from .ratios import in_pairs, pair_by_pair
 
 RUNS, LIMIT = 500, 2
 
@@ -69,9 +71,7 @@ def client_hand_off():
             return [float(gap) * 1000 for gap in printed.split()]
 
     for kind in ("tasks", "threads"):
-        many, few = gaps(kind, 10_000), gaps(kind, 100)
-        yield (
-            f"Python client, 10,000 {kind} against 100: {median(many):.2f} ms against"
-            f" {median(few):.2f} ms: {median(many) / median(few):.2f}x (goal: 1.5x);"
-            f" the slowest {max(many):.0f} ms"
-        )
+        runs = list(in_pairs(partial(gaps, kind, 10_000), partial(gaps, kind, 100), 8))
+        ratio = pair_by_pair([(median(many), median(few)) for many, few in runs], "1.5x", "ms")
+        slowest = max(max(many) for many, _ in runs)
+        yield f"Python client, 10,000 {kind}, with 100: {ratio}; the slowest {slowest:.0f} ms"

@@ -18,8 +18,8 @@ def in_pairs(ours, theirs, count, *, theirs_first=False):
         yield [side() for side in (ours, theirs)[::step]][::step]
 
 
-def pair_by_pair(pairs, goal):
-    """For seconds of CPU-bound work, and a goal of a few percent.
+def pair_by_pair(pairs, goal, unit="s"):
+    """For sides that take seconds of CPU-bound work to measure.
 
     A shared machine's speed can halve from one minute to the next, which moves a median of such
     times by more than the goal allows. The two times of a pair have much the same machine.
@@ -29,4 +29,5 @@ def pair_by_pair(pairs, goal):
     ratio = exp(mean(logs))
     margin = 2 * ratio * stdev(logs) / sqrt(len(logs))
     ours, theirs = map(geometric_mean, zip(*pairs, strict=True))
-    return f"{ours:.2f} s against {theirs:.2f} s: {ratio:.3f}x ± {margin:.3f} (goal: {goal})"
+    times = f"{ours:.2f} {unit} against {theirs:.2f} {unit}"
+    return f"{times}: {ratio:.3f}x ± {margin:.3f} (goal: {goal})"
