@@ -9,27 +9,29 @@ import type { Context } from "./host.ts";
 
 /**
  * Resolves to a function that makes `edit` the last again, and costs nothing if it still is.
- * That is not done unasked, or a plugin that also wants to be last would race ours for ever.
+ * The transform does not call it itself, because two plugins that did so would loop for ever.
  */
 export async function transformLast(
   ctx: Context,
   edit: (editor: ToolEditor) => void,
 ): Promise<() => Promise<void>> {
-  async function register(runs: number) {
-    const transform = { runs, retired: false };
+  async function register() {
+    const transform = { runs: 0, retired: false };
     await ctx.tool.transform((editor) => {
       transform.runs++;
       if (!transform.retired) edit(editor);
     });
+    // While v2 is loading plugins, it runs no transform until those after ours have loaded too.
+    // The first run may then be a sign of another transform, so it counts as a second.
+    transform.runs ||= 1;
     return transform;
   }
 
-  // The first counts as overtaken, because the plugins that are listed after ours have yet to load.
-  let newest = Promise.resolve(await register(Infinity));
+  let newest = Promise.resolve(await register());
   return async () => {
     newest = newest.then(async (old) => {
       if (old.runs <= 1) return old;
-      const fresh = await register(0).catch(() => old); // fails once this plugin is unloaded
+      const fresh = await register().catch(() => old); // fails once this plugin is unloaded
       // Disposing of the old one would have v2 build all its tools once more, which is slow.
       old.retired = fresh !== old;
       return fresh;

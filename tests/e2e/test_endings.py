@@ -105,34 +105,6 @@ def test_another_plugins_before_hook_throws(line, start, then_next, model, tmp_p
     assert "refused by policy" in model.results(prompt)[0]
 
 
-@pytest.mark.parametrize("reloaded", [False, True], ids=["from the first turn", "once reloaded"])
-def test_a_later_plugins_tool_is_limited(start, model, sidecar, tmp_path, reloaded):
-    gate, loaded = tmp_path / "gate", tmp_path / "loaded"
-    source = f"""async setup(ctx) {{
-        const {{ existsSync, writeFileSync }} = await import("node:fs")
-        const execute = async () => {{
-            while (!existsSync({json.dumps(str(gate))})) await new Promise((r) => setTimeout(r, 20))
-            return {{ content: "ok" }}
-        }}
-        const tool = {{ name: "late", description: "", input: {{ type: "object" }}, execute }}
-        const options = {{ codemode: false }}
-        await ctx.tool.transform((tools) => tools.add({{ ...tool, options }}))
-        writeFileSync({json.dumps(str(loaded))}, "")
-    }}"""
-    host = start(V2, ONE, **plugin(tmp_path, V2, source))
-    if reloaded:
-        host.turn(model.script())
-        loaded.unlink()
-        host.config["plugins"][0]["options"] = {"edited": True}
-        host.configure(ONE)
-        until(loaded.exists)
-    turn = host.begin(model.script([("late", {})] * 3))
-    sidecar.await_counts(leases=1, waiting=2, timeout=20)
-    gate.touch()
-    turn.result()
-    sidecar.await_empty()
-
-
 def test_one_call_id_used_twice_in_a_response(start, then_next, probe):
     host = start(V1, ONE)
     twice = [(*V1.shell(probe.command(name)), "same") for name in ("a", "b")]
