@@ -83,8 +83,8 @@ class Impasse:
     def _first_stuck(self) -> Stage | None:
         """The first waiter that only the machine holds up."""
         for waiter in merge(*(pool.waiters() for pool in self._pools()), key=Stage.place):
-            keys = [pool.key for pool in self._scheduler.blocked_by(waiter)]
-            if any(key in MACHINE_POOLS for key in keys) and all(key.gives_way for key in keys):
+            keys = (pool.key for pool in self._scheduler.blocked_by(waiter))
+            if any(key in MACHINE_POOLS for key in keys) and not self._waits_elsewhere(waiter):
                 return waiter
         return None
 
