@@ -31,7 +31,12 @@ export async function transformLast(
   return async () => {
     newest = newest.then(async (old) => {
       if (old.runs <= 1) return old;
-      const fresh = await register().catch(() => old); // fails once this plugin is unloaded
+      // v2 builds its tools during this call, and the old edit would make every call pay twice.
+      // It stands aside only that long, so that no build can go without an edit.
+      old.retired = true;
+      const registering = register();
+      old.retired = false;
+      const fresh = await registering.catch(() => old); // fails once this plugin is unloaded
       // Disposing of the old one would have v2 build all its tools once more, which is slow.
       old.retired = fresh !== old;
       return fresh;
