@@ -6,7 +6,7 @@
 
 import { randomUUID } from "node:crypto";
 import { channel } from "./channel.ts";
-import type { HostEvent } from "./host.ts";
+import type { Listener } from "./host.ts";
 
 // A mark is lost if the plugin is unloaded while it is on its way.
 const LOST_MS = 5000;
@@ -31,7 +31,8 @@ export class Backlog {
     this.#publish({ id }).catch(heard);
   }
 
-  hear({ type, data }: HostEvent): void {
-    if (type === `rpc.${channel.id}.mark` && "id" in data) this.#unheard.get(data.id)?.();
-  }
+  readonly listener: Listener = {
+    [`rpc.${channel.id}.mark` as const]: ({ data }: { data: { id?: unknown } }) =>
+      this.#unheard.get(data.id)?.(),
+  };
 }

@@ -6,7 +6,7 @@
 import type { Info, ToolContext } from "@opencode/plugin/promise/tool";
 import { endAll, type Project } from "../project.ts";
 import type { Work } from "../sidecar/work.ts";
-import type { Context, HostEvent, Listener } from "./host.ts";
+import type { Context, EventOf, Listener } from "./host.ts";
 import { Launches } from "./launches.ts";
 import { Shells } from "./shells.ts";
 import { transformLast } from "./transform.ts";
@@ -77,7 +77,8 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
       });
     }
   });
-  // Each step is given its tools when it begins, which is after a prompt or after a call.
+  // Each step is given its tools when it begins, which is nearly always after a prompt or a call.
+  // No hook comes before the other steps, so `stepEnded` limits them from the step after at latest.
   await ctx.session.hook("prompt", wrapNewTools);
 
   await ctx.tool.hook("execute.before", async ({ tool, sessionID, messageID, id }) => {
@@ -97,35 +98,34 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
   // A host without this hook still works, but its commands keep their pools during a prompt.
   await ctx.permission?.hook?.("evaluate", (question) => launches.evaluating(question));
 
-  return (event: HostEvent) => {
-    switch (event.type) {
-      case "plugin.updated":
-        if (event.location?.directory === ctx.location.directory) void wrapNewTools();
-        break;
-      case "session.tool.success":
-      case "session.tool.failed":
-        shells.endExited();
-        endAll(project.calls(event.data.sessionID, event.data.assistantMessageID, event.data.id));
-        break;
-      case "session.step.ended":
-      case "session.step.failed":
-        endAll(project.calls(event.data.sessionID, event.data.assistantMessageID));
-        break;
-      case "shell.exited":
-      case "shell.deleted":
-        shells.exited(event.data.id);
-        break;
-      case "permission.asked": {
-        const { id, sessionID, source } = event.data;
-        if (source) project.prompting(id, project.calls(sessionID, source.messageID, source.id));
-        const isOpen = () =>
-          ctx.permission.get({ sessionID, requestID: id }).then(Boolean, () => false);
-        void launches.find(event.data)?.sitOut(isOpen);
-        break;
-      }
-      case "permission.replied":
-        project.promptAnswered(event.data.requestID);
-    }
+  function callEnded({ data }: EventOf<"session.tool.success" | "session.tool.failed">): void {
+    shells.endExited();
+    endAll(project.calls(data.sessionID, data.assistantMessageID, data.id));
+  }
+
+  function stepEnded({ data }: EventOf<"session.step.ended" | "session.step.failed">): void {
+    endAll(project.calls(data.sessionID, data.assistantMessageID));
+    void wrapNewTools();
+  }
+
+  return {
+    "plugin.updated": ({ location }) => {
+      if (location?.directory === ctx.location.directory) void wrapNewTools();
+    },
+    "session.tool.success": callEnded,
+    "session.tool.failed": callEnded,
+    "session.step.ended": stepEnded,
+    "session.step.failed": stepEnded,
+    "shell.exited": ({ data }) => shells.exited(data.id),
+    "shell.deleted": ({ data }) => shells.exited(data.id),
+    "permission.asked": ({ data }) => {
+      const { id, sessionID, source } = data;
+      if (source) project.prompting(id, project.calls(sessionID, source.messageID, source.id));
+      const isOpen = () =>
+        ctx.permission.get({ sessionID, requestID: id }).then(Boolean, () => false);
+      void launches.find(data)?.sitOut(isOpen);
+    },
+    "permission.replied": ({ data }) => project.promptAnswered(data.requestID),
   };
 }
 

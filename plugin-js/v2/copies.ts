@@ -28,7 +28,9 @@ export async function warnOfCopies(ctx: Context, project: Project): Promise<List
     if (isDue) look().catch(() => {}); // If the host cannot say, `check` and `doctor` still do.
     isDue = false;
   });
-  return (event) => {
-    if (event.type === "plugin.updated") isDue = true;
+  return {
+    "plugin.updated": () => {
+      isDue = true;
+    },
   };
 }

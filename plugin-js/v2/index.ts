@@ -7,7 +7,7 @@ import { Backlog } from "./backlog.ts";
 import { admitCalls, isWrapped } from "./calls.ts";
 import { channel } from "./channel.ts";
 import { warnOfCopies } from "./copies.ts";
-import type { Context, Listener } from "./host.ts";
+import type { Context, HostEvent, Listener } from "./host.ts";
 import { shareBase } from "./precache.ts";
 import { admitRequests } from "./requests.ts";
 import { endTurns } from "./turns.ts";
@@ -39,7 +39,7 @@ async function adapt(ctx: Context): Promise<() => void> {
   const { events } = await ctx.rpc.register(channel, {});
   const backlog = new Backlog((mark) => events.emit("mark", mark));
   const listeners: Listener[] = [
-    (event) => backlog.hear(event),
+    backlog.listener,
     await admitCalls(ctx, project),
     await admitRequests(ctx, project, backlog, await shareBase(ctx, project)),
     endTurns(project, backlog),
@@ -80,11 +80,14 @@ async function listen(
     const message = `an event was missed, so a permit may be held too long (${cause})`;
     if (!signal.aborted) project.tell({ message, warning: true });
   };
+  // v2 encodes each event for each subscriber, every token of an answer included, so we name the
+  // types that we need. An older v2 takes no notice of that, and sends them all.
+  const wanted = { types: [...new Set(listeners.flatMap(Object.keys))], signal };
   try {
-    for await (const event of ctx.event.subscribe({ signal })) {
+    for await (const event of ctx.event.subscribe(wanted)) {
       for (const listener of listeners) {
         try {
-          listener(event);
+          (listener[event.type] as ((event: HostEvent) => void) | undefined)?.(event);
         } catch (error) {
           warn(error);
         }

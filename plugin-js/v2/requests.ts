@@ -132,20 +132,14 @@ export async function admitRequests(
   }
 
   // A request with no HTTP response has no body to watch, so these events stand in for its end.
-  return (event) => {
-    switch (event.type) {
-      case "session.step.streamed":
-        finishUnanswered(event, "primary");
-        break;
-      // Another plugin may have supplied the summary, so that nothing was sent at all.
-      case "session.compaction.ended":
-      case "session.compaction.failed":
-        finishUnanswered(event, "compaction");
-        break;
-      // A provider with a transport of its own may keep its stream open while the tools run. If
-      // it kept its permit too, a subagent that one of those tools starts could never get one.
-      case "session.tool.called":
-        finishUnanswered(event, "primary", ({ transport }) => !transport);
-    }
+  return {
+    "session.step.streamed": (event) => finishUnanswered(event, "primary"),
+    // Another plugin may have supplied the summary, so that nothing was sent at all.
+    "session.compaction.ended": (event) => finishUnanswered(event, "compaction"),
+    "session.compaction.failed": (event) => finishUnanswered(event, "compaction"),
+    // A provider with a transport of its own may keep its stream open while the tools run. If
+    // it kept its permit too, a subagent that one of those tools starts could never get one.
+    "session.tool.called": (event) =>
+      finishUnanswered(event, "primary", ({ transport }) => !transport),
   };
 }

@@ -8,7 +8,7 @@ export function endTurns(project: Project, backlog: Backlog): Listener {
   /** When each stop that is not yet confirmed was heard, by session. */
   const stops = new Map<string, number>();
 
-  function heardStop(session: string): void {
+  function heardStop({ data: { sessionID: session } }: { data: { sessionID: string } }): void {
     if (!project.known(session)) return;
     const at = project.now();
     stops.set(session, at);
@@ -21,20 +21,14 @@ export function endTurns(project: Project, backlog: Backlog): Listener {
     });
   }
 
-  return (event) => {
-    switch (event.type) {
-      case "session.execution.started":
-        stops.delete(event.data.sessionID);
-        break;
-      case "session.renamed":
-        if (project.known(event.data.sessionID))
-          project.named(event.data.sessionID, event.data.title);
-        break;
-      case "session.execution.succeeded":
-      case "session.execution.failed":
-      case "session.execution.interrupted":
-      case "session.deleted":
-        heardStop(event.data.sessionID);
-    }
+  return {
+    "session.execution.started": ({ data }) => stops.delete(data.sessionID),
+    "session.execution.succeeded": heardStop,
+    "session.execution.failed": heardStop,
+    "session.execution.interrupted": heardStop,
+    "session.deleted": heardStop,
+    "session.renamed": ({ data }) => {
+      if (project.known(data.sessionID)) project.named(data.sessionID, data.title);
+    },
   };
 }

@@ -98,8 +98,10 @@ export function playV2(plugin, parents, note) {
     },
     shell: { hook: hooksOf("shell") },
     event: {
-      async *subscribe({ signal }) {
-        for await (const [event] of on(bus, "event", { signal })) yield event;
+      async *subscribe({ types, signal }) {
+        for await (const [event] of on(bus, "event", { signal })) {
+          if (types.includes(event.type)) yield event;
+        }
       },
     },
     rpc: {

@@ -266,7 +266,7 @@ def test_a_turns_late_events_end_nothing_of_the_next_turn(replay):
 
 
 def test_control_an_adapter_that_ignores_a_shells_exit_leaks(replay):
-    replay.sabotage("v2/calls.ts", "shells.exited(event.data.id);", "")
+    replay.sabotage("v2/calls.ts", "shells.exited(data.id)", "{}")
     with pytest.raises(AssertionError, match="sh wait"):
         replay("v2", "background_shell")
 
