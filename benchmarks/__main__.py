@@ -25,7 +25,7 @@ OTHERS += [learning.hidden_caps, learning.without_the_plugin, learning.moving_ca
 OTHERS += [learning.quota, learning.outages, learning.llama_auto]
 OTHERS += [order.subagent_gaps, order.one_question, history.report]
 OTHERS += [machine.nine_runs, machine.outside_program, machine.cpu_bound, machine.light_burst]
-OTHERS += [machine.watching, real_work.real_work, real_work.days_mix]
+OTHERS += [machine.watching, real_work.real_work, real_work.no_harm, real_work.days_mix]
 OTHERS += [bursts.burst_floor, *shared.ALL]
 BY_NAME = {measure.__name__: measure for measure in SPEED + OTHERS}
 

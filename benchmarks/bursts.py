@@ -7,12 +7,13 @@ from .lab import lab
 from .ratios import in_pairs, pair_by_pair
 from .speed import start_echo
 
-# With the option `echo`, it also does the least that a plugin with a sidecar must: it hears the
-# host's events, and passes a permit on only after one round trip to another process.
+# With the option `echo`, it also does the least that a plugin with a sidecar must: it hears of
+# calls and shells that end, and passes a permit on only after one round trip to another process.
 _SEMAPHORE = """export default { id: "semaphore", async setup(ctx) {
   let free = 3, roundTrip; const line = [], unanswered = []
   if (ctx.options.echo) {
-    void (async () => { for await (const _ of ctx.event.subscribe({})); })()
+    const types = ["session.tool.success", "shell.exited"]
+    void (async () => { for await (const _ of ctx.event.subscribe({ types })); })()
     const socket = new WebSocket(ctx.options.echo)
     await new Promise((opened) => { socket.onopen = opened })
     socket.onmessage = () => unanswered.shift()()

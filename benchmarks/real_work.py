@@ -83,20 +83,42 @@ def _six_agents(it, server, options):
     return memory, mean(it.model.of(prompt)[-1].ended - began for prompt in prompts)
 
 
+def _server_with_compilers(it, line):
+    rustup = os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup"))
+    server = Server(line, it.sidecar, {"RUSTUP_HOME": rustup, "PATH": os.environ["PATH"]})
+    _six_agents(it, server, None)  # reads the compilers into the disk's cache
+    return server
+
+
 def real_work():
-    toolchain = {"RUSTUP_HOME": os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup"))}
     for line in LINES:
         with lab() as it:
             _repository(it.folder / "repository")
-            server, plain = Server(line, it.sidecar, toolchain | {"PATH": os.environ["PATH"]}), None
-            _six_agents(it, server, None)  # reads the compilers into the disk's cache
+            server = _server_with_compilers(it, line)
             for name, options in CASES.items():
                 memory, finish = _six_agents(it, server, options)
-                plain = plain or memory.seconds
                 yield (
-                    f"{line.line}, {name}: peak {memory.peak / 1e6:,.0f} MB, {memory.seconds:.1f} s"
-                    f" ({memory.seconds / plain:.2f}x), mean time to finish {finish:.1f} s"
+                    f"{line.line}, {name}: peak {memory.peak / 1e6:,.0f} MB,"
+                    f" {memory.seconds:.1f} s, mean time to finish {finish:.1f} s"
                 )
+
+
+def no_harm():
+    """The commands are unknown in the first pair, and known from then on."""
+
+    def seconds(it, server, options):
+        memory, _ = _six_agents(it, server, options)
+        return memory.seconds
+
+    for line in LINES:
+        with lab() as it:
+            _repository(it.folder / "repository")
+            sides = (
+                partial(seconds, it, _server_with_compilers(it, line), options)
+                for options in (AUTO, None)
+            )
+            ratio = pair_by_pair(in_pairs(*sides, 8), "1.1x")
+        yield f"{line.line}, with no plugin: {ratio}"
 
 
 _SLOW_SERVER = """import http.server, sys, time
