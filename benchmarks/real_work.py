@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import wait
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import mean
@@ -66,57 +67,66 @@ def _git(folder, *arguments):
     subprocess.run(["git", "-C", folder, *arguments], check=True, capture_output=True)
 
 
-def _six_agents(it, server, options):
-    """Each runs the three tools in turn, in a fresh worktree, and each begins with another."""
-    hosts, prompts = [it.host(options, server.line, server) for _ in range(6)], []
-    for n, host in enumerate(hosts):
-        shutil.rmtree(host.project)
-        _git(it.folder / "repository", "worktree", "add", "--detach", host.project)
-        host.configure(options)
-        host.start().turn(it.model.script([host.shell("true")]))
-        steps = [[host.shell(f"{TOOLS[(n + k) % 3]} && echo it passed")] for k in range(3)]
-        prompts.append(it.model.script(*steps))
-    with peak_memory(hosts) as memory:
-        began = time.time()
-        wait([host.begin(prompt) for host, prompt in zip(hosts, prompts, strict=True)])
-    assert all("it passed" in result for prompt in prompts for result in it.model.results(prompt))
-    return memory, mean(it.model.of(prompt)[-1].ended - began for prompt in prompts)
+@contextmanager
+def _six_agents(it, line, options):
+    """Six hosts, each in a fresh worktree, and a function that has them all do their work.
 
-
-def _server_with_compilers(it, line):
+    Each runs the three tools in turn, and each begins with another. The function returns how long
+    each took. The server is new every time: opencode keeps every project that it has opened, and
+    with dozens of them it spends enough on garbage collection to change the result.
+    """
     rustup = os.environ.get("RUSTUP_HOME", str(Path.home() / ".rustup"))
     server = Server(line, it.sidecar, {"RUSTUP_HOME": rustup, "PATH": os.environ["PATH"]})
-    _six_agents(it, server, None)  # reads the compilers into the disk's cache
-    return server
+    hosts, prompts = [it.host(options, line, server) for _ in range(6)], []
+
+    def work():
+        began = time.time()
+        wait([host.begin(prompt) for host, prompt in zip(hosts, prompts, strict=True)])
+        results = [result for prompt in prompts for result in it.model.results(prompt)]
+        assert sum("it passed" in result for result in results) == len(hosts) * len(TOOLS)
+        return [it.model.of(prompt)[-1].ended - began for prompt in prompts]
+
+    with closing(server):
+        for n, host in enumerate(hosts):
+            shutil.rmtree(host.project)
+            _git(it.folder / "repository", "worktree", "add", "--detach", host.project)
+            host.configure(options)
+            host.start().turn(it.model.script([host.shell("true")]))
+            steps = [[host.shell(f"{TOOLS[(n + k) % 3]} && echo it passed")] for k in range(3)]
+            prompts.append(it.model.script(*steps))
+        yield hosts, work
+
+
+def _total_time(it, line, options):
+    with _six_agents(it, line, options) as (_, work):
+        return max(work())
+
+
+@contextmanager
+def _lab_with_compilers(line):
+    with lab() as it:
+        _repository(it.folder / "repository")
+        _total_time(it, line, None)  # reads the compilers into the disk's cache
+        yield it
 
 
 def real_work():
     for line in LINES:
-        with lab() as it:
-            _repository(it.folder / "repository")
-            server = _server_with_compilers(it, line)
+        with _lab_with_compilers(line) as it:
             for name, options in CASES.items():
-                memory, finish = _six_agents(it, server, options)
+                with _six_agents(it, line, options) as (hosts, work), peak_memory(hosts) as memory:
+                    times = work()
                 yield (
                     f"{line.line}, {name}: peak {memory.peak / 1e6:,.0f} MB,"
-                    f" {memory.seconds:.1f} s, mean time to finish {finish:.1f} s"
+                    f" {max(times):.1f} s, mean time to finish {mean(times):.1f} s"
                 )
 
 
 def no_harm():
     """The commands are unknown in the first pair, and known from then on."""
-
-    def seconds(it, server, options):
-        memory, _ = _six_agents(it, server, options)
-        return memory.seconds
-
     for line in LINES:
-        with lab() as it:
-            _repository(it.folder / "repository")
-            sides = (
-                partial(seconds, it, _server_with_compilers(it, line), options)
-                for options in (AUTO, None)
-            )
+        with _lab_with_compilers(line) as it:
+            sides = (partial(_total_time, it, line, options) for options in (AUTO, None))
             ratio = pair_by_pair(in_pairs(*sides, 8), "1.1x")
         yield f"{line.line}, with no plugin: {ratio}"
 
