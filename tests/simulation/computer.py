@@ -1,6 +1,7 @@
 """A machine whose commands are functions of time, and an observer that knows no ledger."""
 
 import asyncio
+import random
 from dataclasses import dataclass, field
 
 from opencode_permits._admission.machine import Sample
@@ -27,6 +28,18 @@ class Program:
         if age < self.delay:
             return Use(5 * MB, 0)
         return Use(self.megabytes * MB * min((age - self.delay) / self.rise, 1), self.cores)
+
+
+@dataclass
+class Fitful(Program):
+    """It shows a whole core in this `share` of the looks, and none in the others."""
+
+    share: float = 0
+    seed: int = 0
+
+    def use(self, age):
+        is_running = random.Random(f"{self.seed} {age}").random() < self.share
+        return super().use(age)._replace(cores=int(is_running))
 
 
 @dataclass(eq=False)

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.simulation.computer import Computer, Program
+from tests.simulation.computer import Computer, Fitful, Program
 from tests.simulation.stand_ins import admitted, on_a_loop, settle
 
 BUDGET = {"memory": "1500MB"}
@@ -227,6 +227,20 @@ async def test_the_next_starts_when_every_holder_has_idled_for_thirty_seconds():
     await computer.finish(jobs)
     assert 30 <= jobs[0].began < 31
     assert computer.most_at_once(jobs) == 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize(("share", "is_idle"), [(0.03, True), (0.25, False)])
+@on_a_loop
+async def test_a_holder_that_polls_is_idle_and_one_that_works_in_fits_is_not(share, is_idle, seed):
+    """On a crowded machine, a command that polls is often caught waiting for a core."""
+    computer = Computer()
+    shim = computer.shim(machine=BUDGET)
+    computer.run(shim, "waits", Fitful(1400, FOR_EVER, share=share, seed=seed))
+    await computer.pass_time(1)
+    job = computer.run(shim, "hog", Program())
+    await computer.pass_time(60)
+    assert (job.began is not None) == is_idle
 
 
 @on_a_loop

@@ -14,6 +14,11 @@ _LIGHT_MEMORY = 50 * MB
 _LIGHT_CORES = 0.2
 _LIGHT_CORE_SECONDS = 1.0
 _IDLE_CORES = 0.1
+# In seconds of a core beyond `_IDLE_CORES`: the work that shows a command to be busy, and the most
+# that one sample can add to it. On a crowded machine a command that only polls is often caught
+# waiting for a core. If each such sample counted, it would never be idle for long.
+_BUSY_WORK = 0.5
+_SAMPLE_WORK = 0.2
 # A first sample comes up to a fifth of a second after the start, so this makes about half a second.
 _WATCHED_FOR = 0.38
 # A command that has not been found by now runs where we cannot see it.
@@ -104,6 +109,7 @@ class Run:
     first_seen: float | None = None
     _sampled: float = field(init=False)
     _busy: float = field(init=False)
+    _recent_work: float = _BUSY_WORK
     _core_seconds: float = 0
     _peak: float = 0
     _growth: float = 0
@@ -127,8 +133,10 @@ class Run:
         self._peak = max(self._peak, use.memory)
         if use.memory > 1.1 * self._last_jump[1]:
             self._last_jump, self._busy = (now - self.began, use.memory), now
-        if self.use.cores >= _IDLE_CORES:
-            self._busy = now
+        work = min((use.cores - _IDLE_CORES) * elapsed, _SAMPLE_WORK)
+        self._recent_work = max(self._recent_work + work, 0)
+        if self._recent_work >= _BUSY_WORK:
+            self._recent_work, self._busy = _BUSY_WORK, now
 
     @property
     def cost(self) -> Cost:
