@@ -1,6 +1,7 @@
 """Commands are admitted by what they use. benchmarks/machine.py has the same at full size."""
 
 import shlex
+import shutil
 
 import pytest
 
@@ -28,8 +29,14 @@ def queued(sidecar, count):
 
 
 @pytest.mark.main
-def test_a_budget_holds_for_an_unknown_program_on_v1_and_v2_together(start, hogs, probe, sidecar):
-    turns = [hogs(start(line, BUDGET), line.line, 3, "held", seconds=0) for line in (V2, V1)]
+def test_a_budget_holds_for_an_unknown_program_on_v1_and_v2_together(prepare, hogs, probe, sidecar):
+    first, second = (prepare(line, BUDGET) for line in (V2, V1))
+    # In two repositories the program would be two kinds, and the second would still weigh a guess.
+    # How many fit would then depend on which host asks first.
+    shutil.rmtree(second.project / ".git")
+    (second.project / ".git").write_text(f"gitdir: {first.project / '.git'}\n")
+    hosts = first.start(), second.start()
+    turns = [hogs(host, host.line, 3, "held", seconds=0) for host in hosts]
     probe.await_count(3)
     until(lambda: queued(sidecar, 3) == {"memory:machine"})
     probe.let_go()
