@@ -131,7 +131,7 @@ def test_always_still_covers_later_commands(line, start, model, sidecar):
 @pytest.mark.parametrize(
     "ending", ["rejected", "interrupted", "interrupted later", "deleted later"]
 )
-def test_a_call_that_ends_first_starts_nothing(overtaken, approve, probe, sidecar, ending):
+def test_a_call_that_ends_first_starts_nothing(overtaken, approve, model, probe, sidecar, ending):
     host, turn = overtaken()
     if ending.endswith("later"):
         approve(host, turn)
@@ -139,7 +139,9 @@ def test_a_call_that_ends_first_starts_nothing(overtaken, approve, probe, sideca
         host.reply(turn.session, turn.asked, "reject")
     else:
         (host.delete if ending.startswith("deleted") else host.interrupt)(turn.session)
-    turn.exception(60)
+    # v1 fails to store the end of a deleted session's step. If an id in that error has "500" or
+    # the like in it, v1 takes it for a provider's and asks the model again for over a minute.
+    until(lambda: turn.done() or len(model.of(turn.prompt)) > 1, 60)
     until(lambda: turn.session not in json.dumps(sidecar.listing()), 10, what=sidecar.listing)
     probe.let_go()
     sidecar.await_empty()
