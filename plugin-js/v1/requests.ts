@@ -7,6 +7,7 @@ import { measure } from "../measure.ts";
 import type { Project } from "../project.ts";
 import { ModelRequest } from "../request.ts";
 import type { TextSize } from "../sidecar/wire.ts";
+import { ATTEMPTS, Attempts } from "./errors.ts";
 import { HEADER, watch, watchers } from "./fetch.ts";
 import type { HostEvent } from "./host.ts";
 import { sendForVerdict } from "./resend.ts";
@@ -20,6 +21,7 @@ interface Draft {
   system?: string[];
   titleSystem?: string[];
   maxOutput?: number;
+  attempts?: Attempts;
 }
 
 // The system hook does not name the agent, so a title request is recognised by its prompt.
@@ -27,8 +29,7 @@ const TITLE_PROMPT = /^You are a title generator/;
 // No hook shows the tools. Until an agent's first request has shown them, assume that they are
 // the size of those of the build agent in 1.19.5.
 const BUILT_IN_TOOLS: TextSize = { words: 3600, letters: 16000, symbols: 2600 };
-// How many times v1 sends a request that keeps failing. A title is retried only by the AI SDK.
-const ATTEMPTS = 6;
+// A title is retried only by the AI SDK.
 const TITLE_ATTEMPTS = 3;
 
 export class Requests {
@@ -53,7 +54,11 @@ export class Requests {
       "chat.params": async ({ sessionID, agent }, { maxOutputTokens }) => {
         if (agent !== "title") this.#draft(sessionID).maxOutput = maxOutputTokens;
       },
-      "chat.headers": (request, { headers }) => this.#admit(request, headers),
+      "chat.headers": (request, { headers }) => {
+        const admit = () => this.#admit(request, headers);
+        const { attempts } = this.#draft(request.sessionID);
+        return attempts && request.agent !== "title" ? attempts.next(admit) : admit();
+      },
     };
   }
 
@@ -84,7 +89,8 @@ export class Requests {
     const [first] = messages;
     if (!first) return;
     const { sessionID, id: messageID } = first.info;
-    this.#draft(sessionID).messages = messages;
+    // This hook runs once for each step, and not again when v1 retries the step's request.
+    Object.assign(this.#draft(sessionID), { messages, attempts: new Attempts() });
     const { update } = await this.#base(sessionID);
     if (!update) return;
     const part = { type: "text", text: update, id: "prt_base", sessionID, messageID } as const;

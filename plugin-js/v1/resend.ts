@@ -6,9 +6,7 @@
 
 import { setTimeout as sleep } from "node:timers/promises";
 import type { ModelRequest } from "../request.ts";
-import type { Verdict } from "../sidecar/wire.ts";
-
-const AT_ONCE = { "retry-after-ms": "1" };
+import { AT_ONCE, apiError } from "./errors.ts";
 
 export async function sendForVerdict(
   request: ModelRequest,
@@ -35,7 +33,9 @@ function withVerdictMidStream(request: ModelRequest, response: Response): Respon
   const judge = async () => {
     const { error } = request;
     const verdict = error === undefined ? undefined : await request.finish();
-    if (verdict?.retry || verdict?.retryLater) throw retryable(error ?? "", verdict);
+    if (!verdict?.retry && !verdict?.retryLater) return;
+    const responseHeaders = verdict.retry ? AT_ONCE : {};
+    throw apiError(error ?? "", { statusCode: 429, isRetryable: true, responseHeaders });
   };
   const judged = new TransformStream<Uint8Array, Uint8Array>({
     transform: async (chunk, stream) => {
@@ -45,18 +45,6 @@ function withVerdictMidStream(request: ModelRequest, response: Response): Respon
     flush: judge,
   });
   return new Response(response.body?.pipeThrough(judged), response);
-}
-
-/** The AI SDK knows its own errors by these marks, and v1 takes the wait from such an error. */
-function retryable(error: string, verdict: Verdict): Error {
-  return Object.assign(new Error(error), {
-    [Symbol.for("vercel.ai.error")]: true,
-    [Symbol.for("vercel.ai.error.AI_APICallError")]: true,
-    name: "AI_APICallError",
-    statusCode: 429,
-    isRetryable: true,
-    responseHeaders: verdict.retry ? AT_ONCE : {},
-  });
 }
 
 function unlessAborted<T>(promise: Promise<T>, signal: AbortSignal | undefined): Promise<T> {

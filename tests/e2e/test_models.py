@@ -135,6 +135,26 @@ def test_an_interrupt_frees_a_streaming_request_and_a_waiting_one(line, start, m
     assert len(model.exchanges) == 1
 
 
+@pytest.mark.parametrize("timeout", [300, 500], ids=["plain", "reads like a status"])
+def test_a_request_that_times_out_in_the_queue_ends_its_turn_but_not_the_next(
+    line, start, model, sidecar, timeout
+):
+    go, host = held_open(model), start(line, ONE | {"queue": {"timeoutMs": timeout}})
+    holder = host.begin(model.script())
+    until(lambda: model.exchanges)
+    late = host.begin(model.script())
+    late.result(50)  # v1's retries would take longer
+    message = f"timed out after {timeout}ms waiting for pool requests:fake"
+    assert message in host.transcript(late.session)
+    go.set()
+    holder.result()
+    assert len(model.exchanges) == 1
+    assert "finished well" in host.transcript(
+        host.turn(model.script("finished well"), late.session)
+    )
+    sidecar.await_empty()
+
+
 def test_refused_connections_hold_nothing(line, start, model, sidecar):
     providers = {
         "fake": provider(model.url),

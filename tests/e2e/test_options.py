@@ -10,13 +10,15 @@ from tests.harness.wait import until
     ("tool", "message"),
     [
         ({"concurrency": -1}, "tool.concurrency is -1: use a whole number"),
+        # v1 retries an error that has "500" in it, for over a minute if it is left to.
+        ({"concurrency": -500}, "tool.concurrency is -500: use a whole number"),
         ({"concurency": 3}, "tool.concurency is 3: no such option; did you mean"),
     ],
 )
 def test_a_bad_option_fails_the_turn_and_runs_nothing(line, start, model, probe, tool, message):
     host = start(line, {"tool": tool})
     turn = host.begin(model.script([line.shell(probe.command("a"))]))
-    turn.exception()
+    turn.exception(50)
     assert message in host.transcript(turn.session)
     assert (model.exchanges, probe.started) == ([], [])
 
