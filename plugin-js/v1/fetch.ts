@@ -47,7 +47,11 @@ function intercept(): Map<string, Watcher> {
       const id = headers.get(HEADER);
       if (id === null) return Reflect.apply(fetch, self, args);
       headers.delete(HEADER);
-      if (id === DIRECT) return fetch(input, { ...init, headers, proxy: false } as RequestInit);
+      if (id === DIRECT) {
+        // The Bun of 1.17 and 1.18 ignores `proxy: false`, so the host is named as its own proxy.
+        const proxy = new URL(input instanceof Request ? input.url : input).origin;
+        return fetch(input, { ...init, headers, proxy } as RequestInit);
+      }
       const send = () => fetch(input, { ...init, headers });
       const watcher = byId.get(id);
       return watcher ? watcher(send, init) : send();
