@@ -58,6 +58,11 @@ def prepare(shared, sidecar, model, request):
     yield prepare
     if request.session.testsfailed > failures:
         servers.clear()
+    # When background work ends, it wakes its session. That can happen after the test is over.
+    if model.starts_background_work:
+        for host in hosts:
+            if host.server in servers.values():
+                del servers[host.server.line]
     # Work that was left running would be restated to the next test's sidecar.
     for host in hosts:
         if host.server in servers.values() and host.server.process:

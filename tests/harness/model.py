@@ -55,6 +55,11 @@ class ScriptedModel:
         self._scripts.append(steps)
         return f"script-{len(self._scripts) - 1}-mark"
 
+    @property
+    def starts_background_work(self):
+        steps = [step for script in self._scripts for step in script if isinstance(step, list)]
+        return any(arguments.get("background") for step in steps for _, arguments, *_ in step)
+
     def reply_to(self, exchange):
         steps = () if exchange.script is None else self._scripts[exchange.script]
         return steps[exchange.step] if exchange.step < len(steps) else "done"
