@@ -9,7 +9,8 @@ import pytest
 
 from opencode_permits._config.hosts import unloadable
 from opencode_permits._config.reading import read_as
-from tests.harness.hosts import Server, plugin_path
+from tests.harness.binaries import OLD_V1
+from tests.harness.hosts import V1, Server, plugin_path
 from tests.harness.layouts import Layouts, copy_of
 
 # For a wider search, give more seeds.
@@ -21,7 +22,10 @@ PROJECTS = 8
 def test_we_read_configs_as_the_host_does(line, seed, sidecar, tmp_path, monkeypatch):
     plugin = Path(plugin_path(sidecar.command))
     server, witness = Server(line, sidecar), tmp_path / "witness"
-    layouts = Layouts(seed, server.folder, [plugin, copy_of(plugin, tmp_path / "other é")])
+    installs = [plugin, copy_of(plugin, tmp_path / "other é")]
+    # opencode 1.17 refuses to start with v2's list in a config, where later releases ignore it.
+    lists = ["plugin"] if line is V1 and OLD_V1 else ["plugin", "plugins"]
+    layouts = Layouts(seed, server.folder, installs, lists)
     server.env |= {**layouts.env, "_OPENCODE_PERMITS_WITNESS": str(witness)}
     server.start()
     for _ in range(PROJECTS):

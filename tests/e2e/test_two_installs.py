@@ -86,7 +86,8 @@ def test_on_v2_the_user_is_told_that_the_global_options_hold(two, model, probe, 
     assert warning.startswith(f"the options in {host.project}/opencode.json do not hold")
     until((sidecar.home / "last-warning.json").exists)
     told = json.loads((sidecar.home / "last-warning.json").read_text())["message"]
-    assert f"options given with {checked['package']} hold" in told
+    # 2.1.2 names a plugin by its entry file, and later releases by its folder.
+    assert f"options given with {checked['package']} hold" in told.replace("/index.ts", "")
     assert host.server.log.read_text().count("two installs are listed") == 1
 
 

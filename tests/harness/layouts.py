@@ -24,9 +24,9 @@ def spare_npm(folder):
 class Layouts:
     """A home and an environment, and any number of projects under them."""
 
-    def __init__(self, seed, home, installs):
+    def __init__(self, seed, home, installs, lists=("plugin", "plugins")):
         self.random = Random(seed)
-        self.home, self.installs = home, installs
+        self.home, self.installs, self.lists = home, installs, lists
         self.written = {}
         self._numbers = count(1)
         self.env = {}
@@ -79,11 +79,11 @@ class Layouts:
             file.write_bytes(saved.encode())
 
     def _config(self, folder):
-        lists = self.random.choices(
+        [chosen] = self.random.choices(
             [["plugin"], ["plugins"], ["plugin", "plugins"], []], [6, 2, 1, 1]
         )
         members = []
-        for name in lists[0]:
+        for name in [name for name in chosen if name in self.lists]:
             size = self.random.choices([0, 1, 2], [1, 7, 1])[0]
             entries = ", ".join(self._entry(name, folder) for _ in range(size))
             members.append(f'"{name}": [{entries}]')
