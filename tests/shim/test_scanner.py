@@ -2,12 +2,11 @@
 
 import json
 import struct
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.harness.binaries import opencode
+from tests.harness.bun import SHIM, run_on_bun
 
 HERE = Path(__file__).parent
 ERROR = {"message": "Context size has been exceeded…"}
@@ -20,12 +19,10 @@ TEXT = {"choices": [{"delta": {"content": json.dumps(LOOKALIKE)}}]}
 @pytest.fixture
 def scan(tmp_path):
     def scan(body, status=200, headers=()):
-        argv = [opencode("v2"), HERE / "scan.js", HERE.parents[1] / "plugin-js"]
         response = {"status": status, "headers": dict(headers)}
         body = body if isinstance(body, bytes) else body.encode()
         given = json.dumps({"response": response, "body": body.hex()})
-        env = {"BUN_BE_BUN": "1", "HOME": tmp_path}
-        whole, split = json.loads(subprocess.check_output(argv, input=given, env=env, text=True))
+        whole, split = run_on_bun(HERE / "scan.js", SHIM, home=tmp_path, given=given)
         assert whole == split
         return whole
 

@@ -6,15 +6,13 @@ their purpose. The cause of what the shim did is the recording's entry at the ti
 
 import json
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
 
-from tests.harness.binaries import opencode
+from tests.harness.bun import SHIM, run_on_bun
 
 HERE = Path(__file__).parent
-SHIM = HERE.parents[2] / "plugin-js"
 both_hosts = pytest.mark.parametrize("line", ["v2", "v1"])
 
 
@@ -53,12 +51,8 @@ class Replay:
         recording = (HERE / "recordings" / f"{line}-{name}.jsonl").read_text()
         tape = [json.loads(entry) for entry in recording.splitlines()]
         edit(tape)
-        argv = [opencode("v2"), HERE / "replay.js", self.shim, line]
-        env = {"BUN_BE_BUN": "1", "HOME": self.folder, "OPENCODE_PERMITS_HOME": self.folder}
         played = "\n".join(map(json.dumps, tape))
-        result = json.loads(
-            subprocess.check_output(argv, input=played, env=env, text=True, timeout=30)
-        )
+        result = run_on_bun(HERE / "replay.js", self.shim, line, home=self.folder, given=played)
         trace = Trace(result.pop("trace"))
         assert result == {"unreleased": [], "timers": 0}
         assert trace.all("tell") == []
