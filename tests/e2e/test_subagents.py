@@ -119,7 +119,8 @@ def test_a_resumed_or_woken_child_needs_a_slot_again(line, start, model, probe, 
 
 
 def test_a_child_moved_to_the_background_keeps_its_slot(start, model, probe, sidecar, child):
-    host = start(V2, limit(1))
+    # A server of its own, since the child can wake its parent after the test is over.
+    host = start(V2, limit(1), env={})
     turn = host.begin(model.script([child(V2, "moved", held=True)], [child(V2, "next")]))
     probe.await_started("moved")
     host.http("POST", f"/api/session/{turn.session}/background")
