@@ -5,7 +5,7 @@ import random
 import time
 from statistics import median
 
-from opencode_permits._history.tallies import DAY, Tally
+from opencode_permits._store.tallies import DAY, Tally
 from tests.history.records import record, wait
 
 from .lab import lab

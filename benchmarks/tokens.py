@@ -8,8 +8,8 @@ import subprocess
 from pathlib import Path
 from pydoc_data.topics import topics
 
-from opencode_permits._policy.facts import TextSize
-from opencode_permits._policy.tokens import tokens_in
+from opencode_permits._facts import TextSize
+from opencode_permits._models.tokens import tokens_in
 from tests.harness.binaries import opencode
 from tests.harness.hosts import V1, V2
 from tests.harness.llama import LlamaServer

@@ -7,8 +7,8 @@ import json
 from pathlib import Path
 
 from opencode_permits._errors import PermitsError
-from opencode_permits._package.cache import Cache
-from opencode_permits._package.source import Source
+from opencode_permits._install.package.cache import Cache
+from opencode_permits._install.package.source import Source
 
 try:
     answer = {"python": str(Cache().provide(Source(Path(__file__).parents[1])).python)}

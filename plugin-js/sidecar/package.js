@@ -1,6 +1,6 @@
 // When opencode has installed the plugin as a package, finds a Python and has it build the sidecar.
-// python/opencode_permits/_package/ decides the rest. This is JavaScript because bin.js needs it
-// too, on a Node that may not read TypeScript.
+// python/opencode_permits/_install/package/ decides the rest. This is JavaScript because bin.js
+// needs it too, on a Node that may not read TypeScript.
 
 import { spawn } from "node:child_process";
 import { existsSync } from "node:fs";

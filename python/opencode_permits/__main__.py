@@ -1,5 +1,5 @@
 from ._cli import main
-from ._package.use import keep_own_build
+from ._install.package.use import keep_own_build
 
 keep_own_build()
 main(prog_name="opencode-permits")

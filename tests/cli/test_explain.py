@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from opencode_permits._admission.machine import Costs, Name
-from opencode_permits._history.store import Store
-from opencode_permits._policy.costs import MB, Cost
+from opencode_permits._machine.costs import MB, Cost
+from opencode_permits._machine.expectations import Costs, Name
+from opencode_permits._store.store import Store
 from tests.harness.hosts import plugin_path
 
 POOLS = {"builds": {"concurrency": 2, "commands": ["cargo *", "!cargo run*"]}}

@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opencode_permits import PermitsError
-from opencode_permits._config import editing, jsonc
+from opencode_permits._config import jsonc
 from opencode_permits._config.document import Document, in_force, read_ours
 from opencode_permits._config.packages import is_ours, place_of
+from opencode_permits._install import editing
 
 FOLDER = Path("/Zoë's tools/share/opencode-permits/plugin")
 ENTRY = {"package": str(FOLDER), "options": {}}

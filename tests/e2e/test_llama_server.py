@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from opencode_permits._sources.model_servers import discover
+from opencode_permits._models.local.servers import discover
 from tests.harness import llama
 from tests.harness.hosts import V2, provider
 from tests.harness.wait import until

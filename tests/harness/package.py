@@ -14,7 +14,7 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
-from opencode_permits._package.source import Source
+from opencode_permits._install.package.source import Source
 
 from .binaries import CACHE
 from .loopback import serve

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from opencode_permits._package.source import Source
+from opencode_permits._install.package.source import Source
 
 from . import package
 from .binaries import CACHE

@@ -4,10 +4,10 @@ import sqlite3
 import time
 from contextlib import closing
 
-from opencode_permits._history import tallies
-from opencode_permits._history.archive import open_archive
 from opencode_permits._history.report import build
-from opencode_permits._history.tallies import DAY, Tally
+from opencode_permits._store import tallies
+from opencode_permits._store.archive import open_archive
+from opencode_permits._store.tallies import DAY, Tally
 
 
 def wait(pool, seconds, set_by="user", limit=1, project="/project", session="ses_1", at=None):

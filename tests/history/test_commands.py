@@ -13,7 +13,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from rich.cells import cell_len
 
-from opencode_permits._history.tallies import Tally
+from opencode_permits._store.tallies import Tally
 from tests.harness.wait import until
 from tests.history.records import columns, record, refusals, report, wait
 

@@ -6,14 +6,14 @@ from contextlib import closing
 
 import pytest
 
-from opencode_permits._history import store
-from opencode_permits._history.recorder import Recorder
-from opencode_permits._history.tallies import Tally
-from opencode_permits._policy.costs import Cost
+from opencode_permits._machine.costs import Cost
+from opencode_permits._machine.expectations import Costs, Name
+from opencode_permits._store import store
+from opencode_permits._store.tallies import Tally
+from tests.harness.simulation import FOR_EVER_MS, Machine, Peer, Shim, admitted, on_a_loop, settle
 from tests.harness.wait import until
 from tests.history.records import columns, report
-from tests.simulation.stand_ins import FOR_EVER_MS, Machine, Peer, Shim, admitted, on_a_loop, settle
-from tests.simulation.test_learning import ADAPTIVE, answer, burst, learn_a_cap_of_three, refuse
+from tests.models.test_learning import ADAPTIVE, answer, burst, learn_a_cap_of_three, refuse
 
 BUILDS = {"pools": {"builds": {"concurrency": 1, "commands": ["make *"]}}}
 
@@ -160,10 +160,10 @@ async def test_a_reclaim_is_kept_and_no_command_or_label_is(file):
 @on_a_loop
 async def test_commands_are_summed_by_kind_with_the_heaviest_first(file):
     machine = Machine(file)
-    recorder = Recorder(machine.scheduler, machine.store, is_stopping=None)
-    recorder.ran("/p", "pytest …", Cost(10**8, 1, 5, 0))
-    recorder.ran("/p", "cargo build", Cost(3 * 10**9, 4, 10, 0))
-    recorder.ran("/p", "cargo build", Cost(10**9, 2, 30, 0))
+    costs = Costs(machine.store)
+    costs.learn(Name("pytest …", "/p"), Cost(10**8, 1, 5, 0))
+    costs.learn(Name("cargo build", "/p"), Cost(3 * 10**9, 4, 10, 0))
+    costs.learn(Name("cargo build", "/p"), Cost(10**9, 2, 30, 0))
     keys = "kind", "runs", "peakBytes", "meanCores", "ranMs"
     assert columns(told(machine, file)["commands"], *keys) == [
         ("cargo build", 2, 3 * 10**9, 2.5, 40_000),

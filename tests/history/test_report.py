@@ -9,10 +9,10 @@ from datetime import datetime
 import pytest
 
 from opencode_permits._config.validate import validate
-from opencode_permits._history import tallies
-from opencode_permits._history.archive import EVER, open_archive
-from opencode_permits._history.families import family_of
-from opencode_permits._history.tallies import DAY, HOUR, MINUTE
+from opencode_permits._pools import parse
+from opencode_permits._store import tallies
+from opencode_permits._store.archive import EVER, open_archive
+from opencode_permits._store.tallies import DAY, HOUR, MINUTE
 from tests.history.records import columns, record, refusals, report, wait
 
 NOW = time.time() // HOUR * HOUR
@@ -51,7 +51,7 @@ def periods(file):
     ],
 )
 def test_a_family_names_no_session(pool, family):
-    assert family_of(pool) == family
+    assert parse(pool).family == family
 
 
 def test_a_long_wait_is_spread_over_the_time_that_it_lasted(file):

@@ -14,7 +14,7 @@ def doctor(as_json: bool) -> None:
 
     Exits with 1 if it finds a fault.
     """
-    from .checks import findings, suggested_options
+    from .._install.doctor import findings, suggested_options
 
     found, suggested = list(findings()), suggested_options()
     if as_json:

@@ -43,7 +43,7 @@ def explain(command: tuple[str, ...]) -> None:
 
 
 def _pool(name: str, pool: "PoolOptions", line: str) -> Iterator[str]:
-    from .._policy.commands import verdicts
+    from .._calls.globs import verdicts
 
     found = list(verdicts(line, pool.commands))
     why = [f'`{v.command}` matches "{v.glob}"' for v in found if v.excluded_by is None]
@@ -61,12 +61,12 @@ def _pool(name: str, pool: "PoolOptions", line: str) -> Iterator[str]:
 
 
 def _machine(options: "MachineOptions", line: str) -> Iterator[str]:
-    from .._admission.machine import Costs, Name
-    from .._history.store import Store
-    from .._policy.costs import GUESS, MB
-    from .._policy.kinds import kind_of
-    from .._policy.pools import BUDGET, CORES, FREE_MEMORY
-    from .._sources.checkouts import repository_of
+    from .._machine.costs import GUESS, MB
+    from .._machine.expectations import Costs, Name
+    from .._machine.kinds import kind_of
+    from .._machine.system.checkouts import repository_of
+    from .._pools import BUDGET, CORES, FREE_MEMORY
+    from .._store.store import Store
 
     if not options.is_on:
         yield 'Memory and cores are not limited or measured here; {"auto": true} would do both.'

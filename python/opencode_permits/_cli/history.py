@@ -37,8 +37,8 @@ def report(seconds: float, as_json: bool) -> None:
       opencode-permits report --since 12h
       opencode-permits report --json | jq '.pools[0]'
     """
-    from .._history.archive import open_archive
     from .._history.report import build
+    from .._store.archive import open_archive
     from .report_text import report_text
 
     now = time.time()

@@ -47,7 +47,7 @@ def setup(project: bool, host: Host | None, package: str | None, remove: bool) -
       opencode-permits setup --remove
     """
     from .._config.installed import installed_host
-    from .entries import list_plugin, unlist_plugin
+    from .._install.setup import list_plugin, unlist_plugin
 
     if remove and package is not None:
         raise click.UsageError("give --package or --remove, not both")
@@ -80,8 +80,8 @@ def check(file: Path | None, host: Host | None, as_json: bool) -> None:
     Example:
       opencode-permits check ~/.config/opencode/opencode.json
     """
-    from .._config.providers import unknown_keys
     from .._config.validate import cautions
+    from .._install.providers import unknown_keys
 
     try:
         in_force, documents, warnings = _in_file(file, host) if file else _here(host)

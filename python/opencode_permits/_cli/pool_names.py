@@ -2,8 +2,8 @@
 
 from difflib import get_close_matches
 
-from .._config.options import ANY_PROVIDER, Options
-from .._policy.pools import BUDGET, CORES, FREE_MEMORY, TURNS
+from .._config.options import ANY_PROVIDER, ModelOptions, Options
+from .._pools import BUDGET, CORES, FREE_MEMORY, MODEL_KINDS, TURNS, Parts, parse
 
 _FIELDS = {
     "concurrency": "requests",
@@ -20,11 +20,32 @@ _OPTIONS = {
 
 def exists(name: str, in_use: list[str], options: Options) -> bool:
     """Whether work takes a pool of this name now, or will."""
-    kind, _, key = name.partition(":")
-    if kind in _FIELDS.values() and options.models.keys() & {key, key.split("/")[0], ANY_PROVIDER}:
+    if (
+        not (pool := parse(name)).prefix
+        and pool.kind in MODEL_KINDS
+        and _model_entry(pool, options)
+    ):
+        return True
+    if pool.prefix and is_shared(name, options):
         return True
     named = name in options.pools and options.pools[name].scope == "machine"
     return named or name in in_use or name in _standing(options)
+
+
+def is_shared(name: str, options: Options) -> bool:
+    """Whether the options make this pool a shared one. The name need not have its prefix."""
+    pool = parse(name)
+    entries = {
+        "": options.pools.get(pool.subject),
+        "subagent": options.subagent if pool.subject == "slots" else None,
+    }
+    entry = _model_entry(pool, options) if pool.kind in MODEL_KINDS else entries.get(pool.kind)
+    return entry is not None and entry.scope == "shared"
+
+
+def _model_entry(pool: Parts, options: Options) -> ModelOptions | None:
+    keys = pool.subject, pool.provider, ANY_PROVIDER
+    return next((options.models[key] for key in keys if key in options.models), None)
 
 
 def _standing(options: Options) -> list[str]:

@@ -10,10 +10,10 @@ from prometheus_client.core import CollectorRegistry, CounterMetricFamily, Gauge
 from .._client.connection import call_on
 from .._client.dial import dial
 from .._errors import PermitsError, SidecarUnavailableError
-from .._history.archive import EVER, open_archive
-from .._history.families import OTHER, family_of
-from .._history.tallies import ALL_TIME, MOST_NAMES, Tally
 from .._home import read_endpoint, store_file
+from .._pools import parse
+from .._store.archive import EVER, open_archive
+from .._store.tallies import ALL_TIME, MOST_NAMES, OTHER, Tally
 from .._text import printable
 from .._timing import patience
 from .output import tell
@@ -88,12 +88,12 @@ def _counters(totals: list[Tally]) -> Iterator[Metric]:
 
 def _gauges(pools: list[dict[str, Any]]) -> Iterator[Metric]:
     busiest_first = sorted(pools, key=lambda pool: (-pool["waiting"], pool["name"]))
-    families = list(dict.fromkeys(family_of(pool["name"]) for pool in busiest_first))
+    families = list(dict.fromkeys(parse(pool["name"]).family for pool in busiest_first))
     named = set(families[: MOST_NAMES[ALL_TIME]])
     for field, help in _GAUGES.items():
         samples = []
         for pool in pools:
-            family = family if (family := family_of(pool["name"])) in named else OTHER
+            family = family if (family := parse(pool["name"]).family) in named else OTHER
             # The limits of several pools add up to nothing that anyone has set.
             if field != "limit" or (pool["limit"] and family == pool["name"]):
                 samples.append(((family,), pool[field]))

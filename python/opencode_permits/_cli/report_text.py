@@ -8,7 +8,7 @@ from pathlib import Path
 from rich.cells import cell_len
 
 from .._history.report import Row
-from .._policy.pools import with_unit
+from .._pools import parse
 from .._text import duration, printable
 from .cells import shortened
 
@@ -52,7 +52,7 @@ def _tables(report: Row) -> Iterator[list[str]]:
             [
                 r["pool"],
                 *_waited(r),
-                with_unit(r["pool"]).amount(r["limit"]) if r["limit"] else "-",
+                parse(r["pool"]).key.amount(r["limit"]) if r["limit"] else "-",
                 _SET_BY.get(r["setBy"], r["setBy"]),
             ]
             for r in report["pools"]

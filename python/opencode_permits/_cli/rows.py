@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from .._policy.pools import with_unit
+from .._pools import parse
 from .._text import printable
 
 if TYPE_CHECKING:
-    from .._policy.trees import Tree
+    from .._machine.trees import Tree
 
 Json = dict[str, Any]
 Listing = dict[str, list[Json]]
@@ -74,5 +74,5 @@ def is_worth_showing(pool: Json) -> bool:
 
 
 def fullness(pool: Json) -> str:
-    key, used, limit = with_unit(pool["name"]), pool["used"], pool["limit"]
+    key, used, limit = parse(pool["name"]).key, pool["used"], pool["limit"]
     return key.share(used, limit) if limit else key.amount(used)

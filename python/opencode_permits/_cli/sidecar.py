@@ -10,14 +10,7 @@ from contextlib import suppress
 import click
 
 from .._errors import PermitsError, RpcError, SidecarUnavailableError
-from .._home import (
-    home,
-    lock_file,
-    locked_start_file,
-    make_home,
-    read_endpoint,
-    unusable,
-)
+from .._home import home, lock_file, locked_start_file, make_home, read_endpoint, unusable
 from .output import print_json, tell
 
 

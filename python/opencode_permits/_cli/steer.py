@@ -31,7 +31,7 @@ def status(as_json: bool) -> None:
     if as_json:
         print_json(leases())
         return
-    from .._sources.trees import Trees
+    from .._machine.system.processes import Trees
     from .views import status_text
 
     listing = leases()
@@ -48,7 +48,7 @@ def top(once: bool, as_json: bool) -> None:
     from rich.text import Text
 
     from .._client.connection import ask_if_running, leases
-    from .._sources.trees import Trees
+    from .._machine.system.processes import Trees
     from .shared import reach_if_possible
     from .views import top_frame
 
@@ -94,7 +94,7 @@ def limit(pool: str, limit: int | None, reset: bool) -> None:
       opencode-permits limit builds --reset
     """
     from .._client.connection import call
-    from .._policy.pools import CORES, MACHINE_POOLS, is_within, with_unit
+    from .._pools import CORES, MACHINE_POOLS, is_within, parse
 
     if reset == (limit is not None):
         raise click.UsageError("give either N or --reset")
@@ -102,7 +102,7 @@ def limit(pool: str, limit: int | None, reset: bool) -> None:
     rows = call("lease.list")["pools"]
     call("pool.limit", {"name": pool, "limit": limit})
     if limit is not None:
-        amount = with_unit(pool).amount(limit) + ", since N is in hundredths" * (pool == CORES)
+        amount = parse(pool).key.amount(limit) + ", since N is in hundredths" * (pool == CORES)
         say(f"{pool} has a limit of {amount}." if limit else f"{pool} has no limit.")
         in_use = [row["name"] for row in rows if row["used"] or row["waiting"] or "note" in row]
         _warn_if_unused(pool, limit, in_use)
@@ -117,10 +117,14 @@ def limit(pool: str, limit: int | None, reset: bool) -> None:
 
 def _in_full(pool: str) -> str:
     """A pool that the config here shares may be given without its prefix."""
-    from .shared import is_shared, reach
+    from .._pools import parse
+    from .pool_names import is_shared
+    from .shared import reach
 
     reached = reach()
-    return reached["prefix"] + pool if reached and is_shared(pool, _options_here()) else pool
+    if reached and is_shared(pool, _options_here()) and not parse(pool).prefix:
+        return f"{reached['prefix']}{pool}"
+    return pool
 
 
 def _options_here() -> "Options":
@@ -133,13 +137,10 @@ def _options_here() -> "Options":
 
 
 def _warn_if_unused(pool: str, limit: int, in_use: list[str]) -> None:
-    from .._policy.pools import is_shared_name
     from .pool_names import exists, meant, option_for
-    from .shared import is_shared
 
     options = _options_here()
-    shared = is_shared_name(pool) and is_shared(pool.partition(":")[2], options)
-    if shared or exists(pool, in_use, options):
+    if exists(pool, in_use, options):
         return
     undo = _again(pool, "--reset")
     lines = [f"Nothing uses that pool, so this has no effect. To undo it: {undo}"]

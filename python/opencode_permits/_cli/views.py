@@ -13,7 +13,7 @@ from .cells import shortened
 from .rows import Json, Listing, Row, fullness, is_worth_showing, rows_of
 
 if TYPE_CHECKING:
-    from .._policy.trees import Tree
+    from .._machine.trees import Tree
 
 _BAR = 10
 

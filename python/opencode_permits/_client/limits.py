@@ -10,7 +10,7 @@ import psutil
 from .._config.paths import CONTENT_VARIABLE, FOLDER_VARIABLE
 from .._config.shared import URL_VARIABLE
 from .._errors import PermitsError
-from .._sources import cgroups
+from .._machine.system import cgroups
 
 TURNS_VARIABLE = "OPENCODE_MAX_CONCURRENT_TURNS"
 

@@ -10,14 +10,7 @@ from .._errors import PermitsError
 from .document import Document, Listing, read_all, read_leniently
 from .hosts import bare_names, choice_of, global_list, hidden_by, is_ours_alone, unloadable
 from .installed import installed_host
-from .paths import (
-    CONTENT_VARIABLE,
-    Host,
-    config_files,
-    files_of,
-    managed_files,
-    working_folder,
-)
+from .paths import CONTENT_VARIABLE, Host, config_files, files_of, managed_files, working_folder
 from .placeholders import fill
 
 if TYPE_CHECKING:

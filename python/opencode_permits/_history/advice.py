@@ -9,8 +9,8 @@ import shlex
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from .families import MACHINE_KINDS, MODEL_KINDS, NO_POOL, OTHER, pool_kind, unshared
-from .tallies import Tally
+from .._pools import MACHINE_KINDS, MODEL_KINDS, Parts, parse
+from .._store.tallies import NO_POOL, OTHER, Tally
 
 Topics = Mapping[str, list[Tally]]
 
@@ -35,7 +35,7 @@ def suggestion(topics: Topics) -> Suggestion | None:
     top = max(topics["pool"], key=lambda share: share.seconds, default=None)
     if top is None or top.seconds < _LEAST_SECONDS or top.name == OTHER or top.reason == "sidecar":
         return None
-    kind = pool_kind(top.name)
+    kind = parse(top.name).kind
     if top.reason == "override" and kind in MACHINE_KINDS | MODEL_KINDS:
         text = f"Work waited for a limit on {top.name} that was set by hand. To undo that:"
         return Suggestion(top.name, text, _limit_command(top.name, "--reset"))
@@ -62,7 +62,7 @@ def _for_refusals(refusals: list[Tally]) -> Suggestion | None:
     worst = max(unheeded, key=lambda each: each.times, default=None)
     if worst is None or worst.times < _LEAST_REFUSALS:
         return None
-    who = "A provider" if worst.name == NO_POOL else _model_key(worst)
+    who = "A provider" if worst.name == NO_POOL else parse(worst.name).subject
     text = (
         f"{who} refused {worst.times} requests as too many. To have its limit learnt, and refused"
         " requests sent again, merge this into the plugin's options:"
@@ -71,7 +71,7 @@ def _for_refusals(refusals: list[Tally]) -> Suggestion | None:
 
 
 def _for_the_machine(top: Tally, commands: list[Tally]) -> Suggestion:
-    kind = pool_kind(top.name)
+    kind = parse(top.name).kind
     what = "cores" if kind == "cpus" else "memory"
     text = f"Commands waited for the machine's {what}."
     if known := [each for each in commands if each.name != OTHER]:
@@ -83,9 +83,8 @@ def _for_the_machine(top: Tally, commands: list[Tally]) -> Suggestion:
 
 
 def _for_a_model(top: Tally, refusals: list[Tally]) -> Suggestion:
-    key = _model_key(top)
-    provider = key.partition("/")[0]
-    refused = any(_model_key(each).partition("/")[0] == provider for each in _too_many(refusals))
+    key, provider = parse(top.name).subject, parse(top.name).provider
+    refused = any(parse(each.name).provider == provider for each in _too_many(refusals))
     if top.reason == "provider" or refused:
         text = (
             f"Requests waited for {key}, which takes no more at once or in a minute. No setting"
@@ -93,7 +92,7 @@ def _for_a_model(top: Tally, refusals: list[Tally]) -> Suggestion:
         )
         return Suggestion(top.name, text)
     text = f"Requests waited for your limit of {top.latest} on {top.name}, and none was refused."
-    if pool_kind(top.name) != "requests":
+    if parse(top.name).kind != "requests":
         return Suggestion(top.name, f"{text} See whether it is still what {key} allows.")
     text += " If that is a hosted plan, its real limit can be learnt. In the plugin's options:"
     return Suggestion(top.name, text, _adaptive(key))
@@ -103,7 +102,7 @@ def _for_a_users_limit(top: Tally, topics: Topics) -> Suggestion | None:
     if not top.latest:
         return None
     text = f"Work waited most for {top.name}, at your limit of {top.latest}."
-    is_subagents = pool_kind(top.name) == "subagent"
+    is_subagents = parse(top.name).kind == "subagent"
     # More subagents make more requests, but more commands at once do not.
     imposers = ("machine", "provider") if is_subagents else ("machine",)
     imposed = [each for each in topics["pool"] if each.reason in imposers]
@@ -115,12 +114,12 @@ def _for_a_users_limit(top: Tally, topics: Topics) -> Suggestion | None:
 
     more = 2 * top.latest
     text += f" If {'the model' if is_subagents else 'the machine'} has room for more, "
-    match top.name.split(":", 1):
-        case ["step"]:
+    match parse(top.name):
+        case Parts(name="step"):
             paste = _option("tool", {"concurrency": more})
-        case ["subagent", "project" | "session" as scope]:
+        case Parts(kind="subagent", subject="project" | "session" as scope):
             paste = _option("subagent", {"concurrency": more, "scope": scope})
-        case ["pool", name]:
+        case Parts(kind="pool", subject=name):
             text += f"set this in pools.{name}:"
             return Suggestion(top.name, text, _option("concurrency", more))
         case _:
@@ -131,11 +130,6 @@ def _for_a_users_limit(top: Tally, topics: Topics) -> Suggestion | None:
 
 def _too_many(refusals: list[Tally]) -> list[Tally]:
     return [each for each in refusals if each.reason != "final"]
-
-
-def _model_key(tally: Tally) -> str:
-    """As `models` has it, which is without the kind of pool and the account."""
-    return unshared(tally.name).partition(":")[2].partition("#")[0]
 
 
 def _adaptive(key: str) -> str:

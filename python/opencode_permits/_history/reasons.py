@@ -4,8 +4,8 @@ from collections import Counter
 from functools import cache
 from typing import NamedTuple
 
+from .. import _pools as pools
 from .._ledger import Pool, PoolKey
-from .._policy import pools
 from .._scheduler import About, Scheduler, Stage, wording
 from .._scheduler.lending import Lent
 from .._text import printable, some
@@ -50,7 +50,7 @@ class Reasons:
             # Of a shared pool's line, this ledger knows only this machine's part.
             place = None if pool.key.shared else pool.ahead_of(waiter) + 1
             return Reason(place, *self._state_of(pool))
-        return Reason(None, wording.TAKING_STOCK)
+        return Reason(None, wording.RECOVERING)
 
 
 def what(about: About) -> str:
@@ -82,9 +82,5 @@ def _state_of(pool: Pool[Stage]) -> tuple[str, str | None]:
 
 
 def _phrase(key: PoolKey) -> str:
-    key = pools.plain(key)
-    # A model's key, or the name of a pool that is scoped, is what follows the kind in cli.md.
-    _, colon, rest = key.partition(":")
-    if phrase := _PHRASES.get(type(key)):
-        return phrase.format(printable(rest.partition("#")[0], 40))
-    return printable(rest.partition(":")[0] if colon else key, 40)
+    phrase = _PHRASES.get(type(pools.plain(key)), "{}")
+    return phrase.format(printable(pools.parse(key).subject, 40))

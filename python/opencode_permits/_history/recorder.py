@@ -4,12 +4,11 @@ from collections.abc import Callable
 
 from .._errors import Code
 from .._outcome import Meaning, Outcome, Refusal
-from .._policy.costs import Cost
+from .._pools import parse
 from .._recent import Recent
 from .._scheduler import Scheduler, Stage, Work, events
-from .families import NO_POOL, family_of, pool_kind
-from .store import Store
-from .tallies import Tally
+from .._store.store import Store
+from .._store.tallies import NO_POOL, Tally
 from .waits import Cause, Waits
 
 # A request that ends this long after a refusal is not counted as its retry.
@@ -26,11 +25,6 @@ class Recorder:
         self._previous: events.Event | None = None
         # By session and label, which a retry shares with the request that was refused.
         self._refused: Recent[tuple[str | None, str], tuple[str, float]] = Recent()
-
-    def ran(self, project: str, kind: str, cost: Cost) -> None:
-        """A command's processes have ended."""
-        used = Tally("command", kind, project, seconds=cost.seconds, most=cost.memory)
-        self._store.add([used._replace(cpu_seconds=cost.cores * cost.seconds)])
 
     def hear(self, event: events.Event) -> None:
         if isinstance(event, events.Queued):
@@ -52,12 +46,12 @@ class Recorder:
                 self._waited(stage.work, charged, ending)
         elif stage.outcome and (refusal := stage.outcome.refusal):
             # The narrowest pool comes first.
-            for claim in [c for c in stage.wanted if pool_kind(c.pool) == "requests"][:1]:
+            for claim in [c for c in stage.wanted if parse(c.pool).kind == "requests"][:1]:
                 self._count_refusal(claim.pool, refusal, claim.limit)
 
     def _outcome_of_wait(self, stage: Stage) -> Outcome | None:
         """A subagent stops waiting for its slot just after the call that needed it has ended."""
-        is_slot = any(pool_kind(claim.pool) == "subagent" for claim in stage.wanted)
+        is_slot = any(parse(claim.pool).kind == "subagent" for claim in stage.wanted)
         if is_slot and isinstance(self._previous, events.Ended):
             return stage.work.outcome or self._previous.outcome
         return stage.work.outcome
@@ -77,7 +71,7 @@ class Recorder:
     def _ended(self, event: events.Ended) -> None:
         work, outcome, held = event
         if outcome.reclaimed and held and not self._is_stopping():
-            self._store.add([Tally("reclaim", family_of(held[-1]), reason=outcome.reclaimed)])
+            self._store.add([Tally("reclaim", parse(held[-1]).family, reason=outcome.reclaimed)])
         if not (self._refused or outcome.refusal):
             return
         request, now = (work.about.session, work.about.label), self._clock.now()
@@ -85,7 +79,7 @@ class Recorder:
         if earlier and work.admitted and now - earlier[1] < _RETRY_ENDS_WITHIN:
             self._store.add([Tally("retry", earlier[0])])
         if outcome.refusal:
-            pool = next((pool for pool in held if pool_kind(pool) == "requests"), NO_POOL)
+            pool = next((pool for pool in held if parse(pool).kind == "requests"), NO_POOL)
             if pool == NO_POOL:  # so it was not counted when its stage was dropped
                 self._count_refusal(pool, outcome.refusal, limit=0)
             if outcome.refusal.meaning is not Meaning.FINAL:

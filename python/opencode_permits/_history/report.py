@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterable
 from datetime import datetime
 from typing import Any
 
+from .._store.archive import Archive, Window
+from .._store.tallies import DAY, HOUR, MINUTE, OTHER, Tally
 from .advice import suggestion
-from .archive import Archive, Window
-from .families import OTHER
-from .tallies import DAY, HOUR, MINUTE, Tally
 
 Row = dict[str, Any]
 

@@ -11,9 +11,11 @@ from functools import cache
 from typing import NamedTuple
 
 from .._ledger import Pool
+from .._pools import MACHINE_KINDS, MODEL_KINDS, parse
 from .._scheduler import Alarm, Scheduler, Stage
-from .families import MACHINE_KINDS, MODEL_KINDS, RESTART, family_of, pool_kind
 
+RESTART = "(restart)"
+"""Stands for a pool while a new sidecar counts what is running, and grants nothing."""
 PERIOD = 0.1
 # A longer queue is gone over in turns, so that no look delays a grant.
 _REVISITS_AT_ONCE = 100
@@ -92,13 +94,13 @@ class Waits:
 
 
 def _causes_in(*pools: Pool[Stage]) -> tuple[Cause, ...]:
-    causes = (Cause(family_of(pool.key), _set_by(pool), pool.limit) for pool in pools)
+    causes = (Cause(parse(pool.key).family, _set_by(pool), pool.limit) for pool in pools)
     return tuple(causes) or _RESTARTING
 
 
 def _set_by(pool: Pool[Stage]) -> str:
-    kind, room = pool_kind(pool.key), pool.room
-    if kind in ("warm-up", "new-command") or family_of(pool.key).endswith(":lent"):
+    kind, room = parse(pool.key).kind, pool.room
+    if kind in ("warm-up", "new-command", "lent"):
         return "sidecar"
     if kind in MODEL_KINDS and room.ceiling is not None:
         return "provider"

@@ -1,1 +1,5 @@
-"""The server, JSON-RPC, OpenRPC, and each method beside its messages."""
+"""The way in for every client: JSON-RPC over a WebSocket, and the methods in `methods/`.
+
+Each connection has a `client.py` with its work. A shim's also has a `project.py`, which holds that
+folder's options and hands each call, subagent or model request to its feature.
+"""

@@ -3,18 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .._admission.client import Client
-from .._admission.machine import MachinePools
-from .._admission.model_requests import ModelRequests
-from .._admission.project import Project
-from .._admission.shared import SharedPools
 from .._history.notices import Notices
 from .._history.statistics import Statistics
+from .._machine.admission import MachinePools
 from .._model import Answer
+from .._models.admission import ModelRequests
 from .._precache.bases import Bases
 from .._scheduler import Id, Scheduler
+from .._shared.pools import SharedPools
 from . import bounds
+from .client import Client
 from .notifications import NAMES, Notice, Revoked, Waiting
+from .project import Project
 
 
 @dataclass(frozen=True)

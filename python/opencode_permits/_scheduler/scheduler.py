@@ -64,7 +64,7 @@ class Scheduler:
         self._cycles = Cycles(self._ledger, self._lending)
         self._rooms: dict[object, Mapping[PoolKey, Room]] = {}
         self._listeners: list[events.Listener] = []
-        self._tell_server: Callable[[Stage], None] = sharing.no_server
+        self._server: sharing.Server
         self._changing = False
         self._next_dispatch: Alarm | None = None
         self._next_cycle_check: Alarm | None = None
@@ -116,9 +116,9 @@ class Scheduler:
     def listen(self, listener: events.Listener) -> None:
         self._listeners.append(listener)
 
-    def share_through(self, tell_server: Callable[[Stage], None]) -> None:
-        """It hears of each stage whose shared claims may have changed, and must `clear` them."""
-        self._tell_server = tell_server
+    def share_through(self, server: sharing.Server) -> None:
+        """Call before any work claims a shared pool."""
+        self._server = server
 
     # Admitting work
 
@@ -140,6 +140,37 @@ class Scheduler:
         await self.wait(work, stage)
         return stage
 
+    async def take_pools(
+        self,
+        work: Work,
+        shared: Callable[[], Claims],
+        local: Callable[[], Claims],
+        *,
+        before_local: Callable[[], object] = lambda: None,
+        if_queued: Callable[[], object] = lambda: None,
+    ) -> list[Stage]:
+        """Take shared pools and then local ones, so that none here lies idle for another machine.
+
+        Returns the stages. There are none if the shared grant went stale: ask again.
+        """
+        stages = [await self.take(work, shared)] if shared() else []
+        before_local()
+        # An edit to the options may yet give it shared claims, and those must not go uncounted.
+        wants = local if stages else lambda: shared() + local()
+        stages.append(last := self.ask(work, wants, held=work.restated))
+        if waits := last.waiting:
+            if_queued()
+        await self.wait(work, last)
+        if not waits or await self._server.may_start(stages[0]):
+            return stages
+        self.give_back(stages)
+        return []
+
+    @_change
+    def give_back(self, stages: Iterable[Stage]) -> None:
+        for stage in stages:
+            self.drop(stage)
+
     @_change
     def ask(self, work: Work, wants: Callable[[], Claims], *, held: bool = False) -> Stage:
         if work.outcome:
@@ -153,7 +184,7 @@ class Scheduler:
         self._ledger.add(stage, now=now, held=held)
         work.stages.append(stage)
         if stage.shared:
-            self._tell_server(stage)
+            self._server.changed(stage)
         self._tell(events.Counted(stage) if held else events.Queued(stage))
         if held:
             self._amend_descendants(work)
@@ -193,7 +224,7 @@ class Scheduler:
         self._order.dropped(stage)
         stage.work.stages.remove(stage)
         if stage.shared:
-            self._tell_server(stage)
+            self._server.changed(stage)
         self._wake(stage.waits)
         self._tell(events.Dropped(stage))
         self._amend_descendants(stage.work)
@@ -294,7 +325,7 @@ class Scheduler:
         rank = self._order.rank(stage, claims, held=False) if stage.waiting else stage.rank
         self._ledger.amend(stage, claims, rank, withheld=bool(stage.shared) and not stage.cleared)
         if was_shared or stage.shared:
-            self._tell_server(stage)
+            self._server.changed(stage)
 
     def _amend_descendants(self, work: Work) -> None:
         """What they can borrow, and their rank, depend on what `work` holds."""

@@ -4,7 +4,7 @@ from .._ledger import Pool
 from .._text import duration, printable, some
 from .work import Stage, Work
 
-TAKING_STOCK = "a new sidecar to take stock"
+RECOVERING = "a new sidecar to count what is running"
 
 
 def name_of(work: Work) -> str:
@@ -21,7 +21,7 @@ def timed_out(timeout: float, blocked_by: list[Pool[Stage]]) -> str:
         held = f"held by {some(names)}" if names else f"kept for {no_holder(pool)}"
         state = pool.room.note or f"{pool.key.share(pool.used, pool.limit)} in use, {held}"
         causes.append(f"pool {printable(pool.key)} ({state})")
-    cause = " and ".join(causes) or TAKING_STOCK
+    cause = " and ".join(causes) or RECOVERING
     return f"timed out after {duration(timeout * 1000)} waiting for {cause}"
 
 

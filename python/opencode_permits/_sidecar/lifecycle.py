@@ -15,15 +15,11 @@ from typing import NoReturn
 
 import structlog
 
-from .._admission.machine import MachinePools, RealMachine, Source
-from .._admission.model_requests import ModelRequests
-from .._admission.shared import SharedPools
 from .._config.overrides import load_overrides
 from .._errors import PermitsError
 from .._history.notices import Notices
 from .._history.recorder import Recorder
 from .._history.statistics import Statistics
-from .._history.store import Store
 from .._home import (
     Endpoint,
     endpoint_file,
@@ -34,13 +30,18 @@ from .._home import (
     store_file,
     write_atomically,
 )
+from .._machine.admission import MachinePools
+from .._machine.system.source import RealMachine, Source
+from .._models.admission import ModelRequests
 from .._precache.bases import Bases
 from .._rpc.connection import Services
 from .._rpc.server import Server
 from .._scheduler import AwakeClock, Scheduler
+from .._shared.pools import SharedPools
+from .._store.store import Store
 from .._version import VERSION
 from .busy import BusyMark
-from .stocktaking import Stocktaking
+from .recovery import RecoveryPause
 
 log = structlog.get_logger()
 
@@ -60,12 +61,11 @@ def wire(
     statistics, notices = Statistics(), Notices(scheduler)
     scheduler.listen(statistics.hear)
     scheduler.listen(notices.hear)
-    recorder = Recorder(scheduler, store, is_stopping)
-    scheduler.listen(recorder.hear)
+    scheduler.listen(Recorder(scheduler, store, is_stopping).hear)
     store.warn_through(statistics.warned)
     shared = SharedPools(scheduler, store, statistics.warned, is_stopping)
     models = ModelRequests(scheduler, store, shared)
-    machine = MachinePools(scheduler, store, source, recorder.ran)
+    machine = MachinePools(scheduler, store, source)
     return Services(scheduler, models, machine, shared, Bases(), statistics, notices, stop)
 
 
@@ -93,14 +93,14 @@ async def _run(idle_exit: float | None) -> None:
     clock = AwakeClock()
     scheduler = Scheduler(clock, load_overrides())
     busy = BusyMark(scheduler)
-    stocktaking = Stocktaking(scheduler)
+    recovery = RecoveryPause(scheduler)
 
     def stop(why: str) -> None:
         if stopped.done():
             return
         busy.leave_for_the_next()
         # Connections close one by one, and what each frees is still running: grant none of it.
-        stocktaking.end()
+        recovery.end()
         scheduler.pause(math.inf)
         stopped.set_result(why)
 
@@ -112,7 +112,7 @@ async def _run(idle_exit: float | None) -> None:
     server = Server(wire(scheduler, store, RealMachine(), stop, stopped.done), token)
     listening = await server.listen()
     if busy.is_set:
-        stocktaking.begin()
+        recovery.begin()
     port = next(iter(listening.sockets)).getsockname()[1]
     endpoint = Endpoint(f"ws://127.0.0.1:{port}", token, os.getpid(), VERSION)
     lock = _lock_identity()

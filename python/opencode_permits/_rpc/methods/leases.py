@@ -6,13 +6,13 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from ..._admission.client import Client
 from ..._errors import Code
 from ..._ledger import Claim
 from ..._model import MAX_NAME, MAX_NUMBER, Answer, Count, Model, Name
-from ..._policy.pools import Named
+from ..._pools import Named
 from ..._scheduler import About, Stage, Work
 from .. import bounds
+from ..client import Client
 from ..connection import Connection
 from .registry import method
 

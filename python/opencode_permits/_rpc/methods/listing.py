@@ -2,9 +2,7 @@
 
 import asyncio
 import time
-from typing import Any, NamedTuple
-
-from pydantic import Field
+from typing import NamedTuple
 
 from ..._history.reasons import Reason, Reasons
 from ..._ledger import Pool, PoolKey, Room
@@ -12,66 +10,10 @@ from ..._model import Answer
 from ..._scheduler import Scheduler, Stage
 from ..._version import VERSION
 from ..connection import Connection
-from .leases import Id
 from .registry import Nothing, method
+from .rows import ClaimRow, EntryRow, Listing, PoolRow
 
 _ROWS_AT_ONCE = 100
-
-
-def _if_any() -> Any:
-    """A field that is left out when it has no value."""
-    return Field(default=None, exclude_if=lambda value: value is None)
-
-
-class PoolRow(Answer):
-    name: str
-    limit: int
-    used: int
-    waiting: int
-    overridden: bool
-    """The limit was set with pool.limit."""
-    short_name: str | None = _if_any()
-    """The name under which lease.stats counts this pool's waits, if that is not `name`."""
-    note: str | None = _if_any()
-    """For people: what has been learnt of the pool and why, and until when it is closed."""
-
-
-class ClaimRow(Answer):
-    name: str
-    limit: int
-    weight: int
-
-
-class EntryRow(Answer):
-    key: str
-    """What lease.revoke takes."""
-    id: Id
-    label: str
-    tool: str | None
-    session: str | None
-    project: str | None
-    note: str | None
-    """Why it may last, such as "permission prompt"."""
-    pools: list[ClaimRow]
-    ticket: float
-    age_ms: int
-    """Since the grant, or for a waiter since it joined the line."""
-    expires_in_ms: int | None
-    waiting_for: list[str]
-    title: str | None = _if_any()
-    """Its session's title, or its subagent's description."""
-    place: int | None = _if_any()
-    """Where its work stands in line, from 1. Work may hold one lease while it waits for more."""
-    reason: str | None = _if_any()
-    """For people: what its work waits for."""
-    machine: str | None = _if_any()
-    """The host name of the machine that it is on, if its work uses a shared pool."""
-
-
-class Listing(Answer):
-    pools: list[PoolRow]
-    leases: list[EntryRow]
-    waiting: list[EntryRow]
 
 
 @method("lease.list")

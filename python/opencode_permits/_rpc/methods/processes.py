@@ -5,9 +5,9 @@ from pydantic import Field
 from ..._config.options import PriorityName
 from ..._errors import Code, RpcError
 from ..._ledger import Claim, Claims
-from ..._limits.turns import turn_limit
+from ..._machine.turns import turn_limit
 from ..._model import Answer, Count, Model, Name
-from ..._policy.pools import TURNS, Named
+from ..._pools import TURNS, Named
 from ..._scheduler import Priority, wording
 from ..._text import printable
 from ..connection import Connection
@@ -69,7 +69,7 @@ async def place(connection: Connection, params: Release) -> Place:
     work = connection.client.works.get(params.id)
     if work is None or work.wait is None:
         return Place(text=None)
-    number, cause = 1, wording.TAKING_STOCK
+    number, cause = 1, wording.RECOVERING
     if pools := connection.services.scheduler.blocked_by(work.wait.stage):
         number, cause = pools[0].ahead_of(work.wait.stage) + 1, wording.full_pool(pools[0])
         if pools[0].key.shared:  # this ledger knows only this machine's part of the line

@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from ..._admission.shared import wording
-from ..._admission.shared.link import Link
-from ..._sources.shared.messages import EntryState, Reply
-from ..._sources.shared.trouble import SharedError
-from .listing import ClaimRow, EntryRow, Listing, PoolRow
+from ..._shared import wording
+from ..._shared.link import Link
+from ..._shared.server.messages import EntryState, Reply
+from ..._shared.server.trouble import SharedError
+from .rows import ClaimRow, EntryRow, Listing, PoolRow
 
 
 async def add_shared(listing: Listing, link: Link) -> None:

@@ -7,10 +7,10 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from ..._errors import Code, RpcError
+from ..._facts import Fact, Reply, Request
 from ..._model import Answer, Model, Name
+from ..._models.claims import silence_ms
 from ..._outcome import Resend
-from ..._policy.facts import Fact, Reply, Request
-from ..._policy.requests import silence_ms
 from ..._version import VERSION
 from ..connection import Connection
 from .leases import Ancestors, Ticket

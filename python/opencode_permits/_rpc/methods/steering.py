@@ -11,8 +11,8 @@ from ..._config.overrides import overrides_file, save_overrides
 from ..._errors import Code, RpcError
 from ..._model import Count, Model, Name
 from ..._outcome import REVOKED
-from ..._policy.pools import is_shared_name
-from ..._sources.shared.trouble import SharedError
+from ..._pools import parse
+from ..._shared.server.trouble import SharedError
 from ..connection import Connection
 from .registry import Nothing, method
 
@@ -51,7 +51,7 @@ class SetLimit(Model):
 @method("pool.limit")
 async def set_limit(connection: Connection, params: SetLimit) -> Nothing:
     """Override a pool's limit until it is reset, across restarts."""
-    if is_shared_name(params.name):
+    if parse(params.name).prefix:
         with _asking_the_server():
             await connection.services.shared.override(params.name, params.limit)
         return Nothing()

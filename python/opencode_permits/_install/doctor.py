@@ -1,0 +1,258 @@
+"""What `doctor` looks at."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any, Literal, NamedTuple
+
+from .._cli.output import tell
+from .._client.connection import call
+from .._client.limits import config_query, usable_memory
+from .._config.document import Document, Listing
+from .._config.installed import Version, host_of, version_of
+from .._config.options import ANY_PROVIDER, Options, TurnOptions
+from .._config.packages import is_path
+from .._config.paths import PACKAGE_VARIABLE, Host, plugin_folder
+from .._config.reading import Reading, read_here
+from .._config.shared import redacted
+from .._config.validate import cautions
+from .._errors import NotLoadedError, OutOfReachError, PermitsError
+from .._home import home
+from .._machine.turns import turn_limit
+from .._models.claims import Rule
+from .._models.local.loaded import Loaded
+from .._models.local.servers import discover
+from .._text import ago, printable
+from .._version import VERSION
+from .loading import Refused, Unanswered, load_in
+from .providers import configured, provider_named, unknown_keys
+
+# The oldest release of each line on which the end-to-end suite has passed.
+_OLDEST: dict[Host | None, Version] = {"v1": (1, 17, 18), "v2": (2, 1, 2)}
+
+
+class Finding(NamedTuple):
+    status: Literal["ok", "note", "fault"]
+    check: str
+    detail: str
+    fix: str | None = None
+
+
+def findings() -> Iterator[Finding]:
+    version = version_of()
+    host, reading = host_of(version), None
+    yield _opencode(version, host)
+    try:
+        reading = read_here(host)
+        reading.check_all()
+    except PermitsError as error:
+        yield Finding("fault", "config", str(error), "edit the file as the message says")
+        reading = None
+    else:
+        names = dict.fromkeys(document.name for document in reading.documents)
+        yield Finding("ok", "config", ", ".join(names) or "no file yet")
+    # The opencode that is started next may write a warning over this one.
+    last_warning = _last_warning(reading)
+    loaded = _asked(host, reading) if host else None
+    if reading:
+        yield _entry(reading, loads=loaded is not None and loaded.status == "ok")
+        yield from (Finding("note", "plugin", surprise) for surprise in reading.surprises())
+    if loaded:
+        yield loaded
+    if reading and reading.in_force:
+        options = reading.options()
+        warnings = cautions(options) + unknown_keys(options, reading.documents)
+        yield from (Finding("note", "options", warning) for warning in warnings)
+        yield from _model_servers(options, reading.documents)
+        yield from _shared_server(options)
+    if last_warning:
+        yield last_warning
+    yield from _sidecar()
+
+
+def suggested_options() -> dict[str, Any]:
+    cores, memory = os.cpu_count() or 1, usable_memory()
+    turns, _ = turn_limit(TurnOptions(), memory)
+    # A build uses every core it finds, and a few GiB.
+    builds = max(min(cores // 4, memory >> 33), 1)
+    return {
+        "tool": {"concurrency": min(max(2 * cores, 4), 16)},
+        "subagent": {"concurrency": min(max(cores, 2), turns, 8)},
+        "pools": {
+            "builds": {"concurrency": builds, "commands": ["cargo *", "npm test*", "make *"]}
+        },
+        "turn": {"concurrency": turns},
+    }
+
+
+def _opencode(version: Version | None, host: Host | None) -> Finding:
+    if version is None:
+        return Finding("fault", "opencode", "not found on PATH", "install it, or add it to PATH")
+    oldest = _OLDEST[host]
+    if version < oldest:
+        fix = f"upgrade to {_dotted(oldest)} or later"
+        return Finding("fault", "opencode", f"{_dotted(version)} is too old", fix)
+    return Finding("ok", "opencode", _dotted(version))
+
+
+def _dotted(version: Version) -> str:
+    return ".".join(map(str, version))
+
+
+def _entry(reading: Reading, loads: bool) -> Finding:
+    """What we make of the configs. `loads` is opencode's own word, which counts for more."""
+    setup = "run `opencode-permits setup`, with --project for a project's config"
+    listing = reading.in_force
+    if faults := reading.faults():
+        return Finding("note" if loads else "fault", "plugin", "; ".join(faults), setup)
+    if listing is None and loads:
+        detail = "opencode has it from an entry that `check` and `run` do not recognise"
+        return Finding("note", "plugin", detail, 'list it as "opencode-permits@PACKAGE"')
+    if listing is None:
+        return Finding("fault", "plugin", "not listed in any config that applies here", setup)
+    name, place = listing.document.name, listing.place
+    is_comparable = is_path(listing.package) and not os.environ.get(PACKAGE_VARIABLE)
+    if is_comparable and place and place.resolve() != plugin_folder().resolve():
+        detail = f"{name} lists another install, {listing.written_place}"
+        return Finding("note", "plugin", detail, setup)
+    if not listing.options:
+        return Finding("note", "plugin", "listed with no limits", f"set some in {name}")
+    return Finding("ok", "plugin", f"listed in {name}")
+
+
+def _asked(host: Host, reading: Reading | None) -> Finding:
+    """Whether the plugin loads in an opencode that is started here."""
+    in_force = reading.in_force if reading else None
+    logs = "start `opencode --print-logs` here to see the cause"
+    try:
+        load = load_in(host)
+    except Unanswered as error:
+        return Finding("note", "loaded", f"unknown, because {error}", logs)
+    except Refused as error:
+        words = _concealed(str(error), reading)
+        return Finding("fault", "loaded", f"opencode does not start here: {words}", logs)
+    if seen := load.witness:
+        detail = f"opencode loads version {seen.version} from {_concealed(seen.folder, reading)}"
+        if in_force is None or seen.options == in_force.options:
+            return Finding("ok", "loaded", detail)
+        detail += f", but with {redacted(json.dumps(seen.options, ensure_ascii=False))}"
+        fix = "look for another entry with `opencode debug config`, and in the plugins folders"
+        return Finding(
+            "fault", "loaded", f"{detail}, not the options in {in_force.document.name}", fix
+        )
+    if load.is_active:
+        return Finding("ok", "loaded", "opencode has the plugin active")
+    if host == "v1" and in_force and _is_first_release(in_force):
+        detail = "unknown, because release 0.1.0 does not tell on opencode v1"
+        return Finding("note", "loaded", detail, "upgrade that install")
+    cause = f" ({_concealed('; '.join(load.complaints), reading)})" if load.complaints else ""
+    detail = f"opencode does not load the plugin here, so nothing is limited{cause}"
+    if in_force is None or (reading and reading.faults()):
+        return Finding("fault", "loaded", detail, "mend the fault above")
+    if is_path(in_force.package):
+        return Finding("fault", "loaded", detail, logs)
+    return Finding(
+        "fault", "loaded", detail, f"see that {in_force.written} can be installed; {logs}"
+    )
+
+
+def _concealed(text: str, reading: Reading | None) -> str:
+    """opencode quotes a package with its secrets filled in, and v1 names a folder after it."""
+    for document in reading.documents if reading else ():
+        for listing in document.listings():
+            text = listing.concealed(text)
+    return text
+
+
+def _is_first_release(listing: Listing) -> bool:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        if place := listing.place:
+            return bool(json.loads((place / "package.json").read_bytes())["version"] == "0.1.0")
+    return False
+
+
+def _model_servers(options: Options, documents: list[Document]) -> Iterator[Finding]:
+    for key, entry in options.models.items():
+        if not Rule(key, entry).asks_server:
+            continue
+        if key != ANY_PROVIDER:
+            yield _model_server(key, documents)
+            continue
+        for name, provider in configured(documents).items():
+            if name not in options.models:
+                try:
+                    detail = _loaded(discover(provider.url, None, local_only=True))
+                except PermitsError as error:
+                    detail = f"its limit is learnt from refusals ({error})"
+                yield Finding("ok", f"provider {name}", detail)
+
+
+def _model_server(key: str, documents: list[Document]) -> Finding:
+    name, _, model = key.partition("/")
+    provider, check = provider_named(name, documents), f"models.{key}"
+    if provider.url is None:
+        return Finding("note", check, "no config gives its URL, so it was not asked")
+    try:
+        loaded = discover(provider.url, provider.served_ids.get(model, model) or None)
+    except NotLoadedError as error:
+        return Finding("note", check, f"{error}, so one request is admitted at a time until it is")
+    except PermitsError as error:
+        fix = 'start the server, or give numbers or "adaptive" in place of "auto"'
+        return Finding("fault", check, str(error), fix)
+    return Finding("ok", check, _loaded(loaded))
+
+
+def _loaded(loaded: Loaded) -> str:
+    return f"{loaded.capacity.tokens} tokens and {loaded.capacity.slots} slots"
+
+
+def _shared_server(options: Options) -> Iterator[Finding]:
+    """The sidecar is asked, since it is its install and its network that matter."""
+
+    if not options.shares:
+        if options.shared.url:
+            fix = 'give a pool, `subagent` or a model "scope": "shared"'
+            yield Finding("note", "shared", "a server is given, but nothing is shared", fix)
+        return
+    try:
+        reached = call("_shared.reach", config_query())
+    except PermitsError as error:
+        fix = "run `opencode-permits stop`, then `doctor` again"
+        yield Finding("fault", "shared", f"the sidecar could not look: {error}", fix)
+        return
+    if reached["cause"]:
+        yield Finding("fault", "shared", reached["cause"], reached["fix"])
+    else:
+        where = f"{printable(reached['server'] or '')}, namespace {options.shared.namespace}"
+        yield Finding("ok", "shared", f"{where}: it answers, and runs scripts")
+
+
+def _last_warning(reading: Reading | None) -> Finding | None:
+    """Without a TUI nobody saw it, and it may say that the plugin ran without limits."""
+    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
+        kept = json.loads((home() / "last-warning.json").read_bytes())
+        age, message = datetime.now(UTC) - datetime.fromisoformat(kept["at"]), kept["message"]
+        if isinstance(message, str) and abs(age) < timedelta(days=1):
+            detail = f"{ago(age.total_seconds())}: {printable(_concealed(message, reading))}"
+            return Finding("note", "last warning", detail)
+    return None
+
+
+def _sidecar() -> Iterator[Finding]:
+    try:
+        stats = call("lease.stats", tell=tell)
+    except OutOfReachError as error:
+        yield Finding("fault", "sidecar", error.cause, error.fix)
+        return
+    except PermitsError as error:
+        fix = "run `opencode-permits stop`, then `opencode-permits serve` to watch it start"
+        yield Finding("fault", "sidecar", str(error), fix)
+        return
+    if stats["version"] == VERSION:
+        yield Finding("ok", "sidecar", f"answers, with its state in {home()}")
+    else:
+        detail = f"it is version {stats['version']} and this command {VERSION}"
+        yield Finding("fault", "sidecar", detail, "run `opencode-permits stop`")
+    yield from (Finding("note", "recent warning", warning) for warning in stats["warnings"])

@@ -1,0 +1,12 @@
+"""What the machine as a whole has at one moment."""
+
+from typing import NamedTuple
+
+
+class Reading(NamedTuple):
+    total: int
+    free: int
+    """In bytes, like `total`."""
+    cores: float
+    pressure: str | None = None
+    """What the system reports that programs are stalled on."""

@@ -1,0 +1,291 @@
+"""Admits the model requests of every project, and passes on how they end to what learns from it."""
+
+import time
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from .._config.options import Options
+from .._facts import Reply, Request
+from .._ledger import Claims
+from .._outcome import Meaning, Outcome, Resend
+from .._pools import Sharing
+from .._recent import Recent
+from .._scheduler import Alarm, Scheduler, Stage, Work
+from .._shared.pools import SharedPools
+from .._store.store import Store
+from . import claims as requests
+from .hosted.gate import Attempt
+from .hosted.per_minute import MINUTE
+from .hosted.providers import Providers
+from .hosted.quotas import Quotas
+from .hosted.refusals import meaning_of
+from .local.discovery import Discovery
+from .places import Places
+from .resends import History, Verdict, verdict_for
+from .tokens import Estimator, thread_of, usage_in
+from .warm_up import WarmUps
+
+if TYPE_CHECKING:
+    from .._shared.reports import Report
+
+# A request that has been sent is taken to have reached the provider within this time.
+_IN_TRANSIT = 1.0
+# A request that comes this long after a failure is no retry of it.
+_RETRY_COMES_WITHIN = 360.0
+
+
+class Sender(Protocol):
+    """The project that a request comes from. Its options may change while the request waits."""
+
+    options: Options
+    sharing: Sharing | None
+
+    def warn(self, message: str) -> None: ...
+
+
+class _Failed(NamedTuple):
+    history: History
+    at: float
+
+
+@dataclass(eq=False)
+class _Flight:
+    """A request from when it queues for its model's pools until it ends."""
+
+    request: Request
+    sender: Sender
+    history: History
+    quota_claims: Claims = ()
+    attempt: Attempt | None = None
+    """For this machine's gates, once it has been sent."""
+    report: "Report | None" = None
+    """The same, for a shared server's."""
+    received: float | None = None
+    """The latest time by which the provider has had it."""
+    minute_ends: Alarm | None = None
+
+    @property
+    def rules(self) -> list[requests.Rule]:
+        return requests.rules_for(self.sender.options, self.request)
+
+    @property
+    def local_rules(self) -> list[requests.Rule]:
+        return [rule for rule in self.rules if rule.options.scope != "shared"]
+
+    @property
+    def shared_rules(self) -> list[requests.Rule]:
+        return [rule for rule in self.rules if rule.options.scope == "shared"]
+
+    @property
+    def adapts(self) -> bool:
+        return any(rule.adapts for rule in self.local_rules)
+
+    @property
+    def was_sent(self) -> bool:
+        return bool(self.attempt or self.report)
+
+
+class ModelRequests:
+    def __init__(self, scheduler: Scheduler, store: Store, shared: SharedPools) -> None:
+        self._scheduler = scheduler
+        self._clock = scheduler.clock
+        self._store = store
+        self._shared = shared
+        self._flights: dict[Work, _Flight] = {}
+        self._failures: Recent[Hashable, _Failed] = Recent()
+        self._estimator = Estimator()
+        self._places = Places(scheduler, store)
+        self._warm_ups = WarmUps(scheduler)
+        self._discovery = Discovery(scheduler, store)
+        self._quotas = Quotas(scheduler, store)
+        self._providers = Providers(scheduler, store, self._is_first_attempt)
+
+    async def admit(self, work: Work, request: Request, sender: Sender) -> None:
+        work.fresh = self._places.is_fresh(request)
+        if request.prefix and len(request.lineage) > 1 and not work.restated:
+            await self._warm_ups.wait(work, request.prefix)
+        if work.outcome:
+            raise work.outcome.error()
+        flight = self._flights[work] = _Flight(request, sender, self._history_of(request))
+        work.resent = flight.history.resent
+        await self._ask_the_server(work, flight)
+        if self._store.trouble and flight.rules:
+            sender.warn(self._store.trouble)
+
+        stages: list[Stage] = []
+        while not stages:
+            stages = await self._scheduler.take_pools(
+                work,
+                shared=lambda: self._shared_claims(work, flight),
+                local=lambda: self._claims(work, flight),
+                if_queued=self._providers.review,
+            )
+        if any(stage.claims for stage in stages):
+            self._places.sent(request)
+        flight.report = self._report(flight, stages[0])
+        if keys := self._gate_keys(flight):
+            flight.attempt = self._providers.send(keys, adaptive=flight.adapts)
+        self.update(work, request)
+
+    def update(self, work: Work, request: Request) -> None:
+        """The request has been sent, or its answer has begun."""
+        if request.responding and request.prefix:
+            self._warm_ups.responding(work, request.prefix)
+        if (flight := self._flights.get(work)) is None or not flight.was_sent:
+            return
+        if request.sent or request.responding:
+            self._note_receipt(work, flight, within=0 if request.responding else _IN_TRANSIT)
+        if request.responding and flight.attempt and flight.attempt.answered_at is None:
+            self._learn_quotas(flight, request.headers)
+            self._providers.answering(flight.attempt)
+        if request.responding and flight.report and not flight.report.answered:
+            flight.report.learn_quotas(request.headers)
+            flight.report.answering()
+
+    async def finish(self, work: Work, reply: Reply) -> Verdict:
+        """End a request with what its provider replied, and say whether to send it again."""
+        flight, usage, refusal = self._flights.get(work), usage_in(reply.usage), None
+        if reply.error is not None:
+            refusal = meaning_of(reply.status, reply.headers, reply.error, time.time())
+        if flight:
+            self._estimator.learn(flight.request, usage)
+            if refusal and refusal.meaning is Meaning.QUOTA:
+                self._learn_quotas(flight, reply.headers)
+                if flight.report:
+                    flight.report.learn_quotas(reply.headers)
+        self._scheduler.end([work], Outcome(usage=usage, refusal=refusal))
+        if flight is None or not flight.was_sent:
+            return Verdict(Resend.NO)
+        thread = thread_of(flight.request)
+        if refusal is None or (refusal.meaning is Meaning.FINAL and not flight.history.alone):
+            self._failures.pop(thread, None)
+            return Verdict(Resend.NO)
+        resend, others_succeed = await self._verdict(flight)
+        verdict, history = verdict_for(
+            flight.request, flight.history, refusal, resend, others_succeed=others_succeed
+        )
+        self._failures[thread] = _Failed(history, self._clock.now())
+        return verdict
+
+    def ended(self, work: Work, outcome: Outcome) -> None:
+        """Called before the request's permits go to another, so that limits move first."""
+        if (flight := self._flights.pop(work, None)) is None:
+            return
+        self._clock.cancel(flight.minute_ends)
+        if flight.was_sent:
+            now, refusal = self._clock.now(), outcome.refusal
+            overflow = refusal is not None and refusal.meaning is Meaning.OVERFLOW
+            budgeted = any(rule.options.tokens for rule in flight.rules)
+            if refusal and overflow and budgeted and self._discovery.overflowed(work):
+                # A budget of tokens is the cure, and the number of requests is not to blame.
+                refusal = refusal._replace(meaning=Meaning.FINAL)
+            received = min(flight.received or now, now)
+            if flight.attempt:
+                self._quotas.settle(flight.quota_claims, outcome, received, self._flights)
+                self._providers.end(flight.attempt, refusal)
+            if flight.report:
+                flight.report.ended(outcome, refusal, counts_for=received + MINUTE - now)
+        self._discovery.ended(work)
+
+    def notes(self) -> dict[str, str]:
+        """What has been learnt of each pool and why, for people."""
+        return self._providers.notes() | self._quotas.notes() | self._discovery.notes()
+
+    def forget(self, pool: str) -> None:
+        self._providers.forget(pool)
+        self._quotas.forget(pool, self._flights)
+        self._discovery.forget(pool)
+
+    async def _ask_the_server(self, work: Work, flight: _Flight) -> None:
+        if not (asking := [rule for rule in flight.rules if rule.asks_server]):
+            return
+        local_only = all(rule.catch_all for rule in asking)
+        trouble = await self._discovery.follow(work, flight.request, local_only=local_only)
+        if trouble and not local_only:
+            flight.sender.warn(
+                f'"auto" cannot tell what {flight.request.provider} has loaded, so it admits one'
+                f" request at a time ({trouble})"
+            )
+
+    def _claims(self, work: Work, flight: _Flight) -> Claims:
+        rules, gates = flight.local_rules, self._gate_keys(flight)
+        tokens = self._tokens(flight)
+        quotas = requests.quota_claims(rules, tokens)
+        if flight.adapts:
+            quotas += self._quotas.stated_claims(gates[0], quotas, self._uncached(flight))
+        flight.quota_claims = quotas if self._is_in_its_minute(flight) else ()
+        server, alone = self._discovery.server_of(work), flight.history.alone
+        at_once = requests.concurrency_claims(rules, gates, server, tokens=tokens, alone=alone)
+        return at_once + flight.quota_claims
+
+    def _shared_claims(self, work: Work, flight: _Flight) -> Claims:
+        if not ((sharing := flight.sender.sharing) and (rules := flight.shared_rules)):
+            return ()
+        # Whoever shares a model says that it is one plan, so accounts are not told apart.
+        gates, tokens = requests.gate_keys(rules, flight.request, ""), self._tokens(flight)
+        server, alone = self._discovery.server_of(work), flight.history.alone
+        claims = requests.concurrency_claims(rules, gates, server, tokens=tokens, alone=alone)
+        if server:
+            claims = requests.naming_what_is_loaded(claims, self._scheduler.rooms)
+        if self._is_in_its_minute(flight):
+            claims += (quotas := requests.quota_claims(rules, tokens))
+            if any(rule.adapts for rule in rules):
+                claims += requests.stated_quota_claims(gates[0], quotas, self._uncached(flight))
+        return sharing.of(claims)
+
+    def _tokens(self, flight: _Flight) -> int:
+        reserve = requests.output_reserve(flight.rules, flight.request)
+        return self._estimator.prompt(flight.request) + reserve
+
+    def _uncached(self, flight: _Flight) -> int:
+        reserve = requests.output_reserve(flight.rules, flight.request)
+        return max(self._estimator.uncached(flight.request) + reserve, 1)
+
+    def _is_in_its_minute(self, flight: _Flight) -> bool:
+        """An answer may stream for longer than the minute in which its request counts."""
+        return flight.received is None or self._clock.now() < flight.received + MINUTE
+
+    def _report(self, flight: _Flight, stage: Stage) -> "Report | None":
+        if not ((link := self._shared.link_of(stage)) and (rules := flight.shared_rules)):
+            return None
+        from .._shared.reports import Report
+
+        gates = requests.gate_keys(rules, flight.request, "")
+        return Report(link, stage, gates, adaptive=any(rule.adapts for rule in rules))
+
+    async def _verdict(self, flight: _Flight) -> tuple[Resend, bool]:
+        """If a request has gates both here and on a server, the more hopeful verdict holds."""
+        verdicts = [await flight.report.verdict()] if flight.report else []
+        if attempt := flight.attempt:
+            resend = await self._providers.verdict(attempt)
+            verdicts.append((resend, self._providers.others_succeed(attempt)))
+        return min(verdicts, key=lambda each: (Resend.NOW, Resend.LATER, Resend.NO).index(each[0]))
+
+    def _gate_keys(self, flight: _Flight) -> list[str]:
+        request = flight.request
+        suffix = self._providers.suffix(request.provider, request.account) if flight.adapts else ""
+        return requests.gate_keys(flight.local_rules, request, suffix)
+
+    def _note_receipt(self, work: Work, flight: _Flight, within: float) -> None:
+        received = self._clock.now() + within
+        if flight.received is None or received < flight.received:
+            flight.received = received
+            self._clock.cancel(flight.minute_ends)
+            flight.minute_ends = self._clock.call_at(
+                received + MINUTE, lambda: self._scheduler.refresh([work])
+            )
+
+    def _learn_quotas(self, flight: _Flight, headers: Mapping[str, str]) -> None:
+        if not (headers and flight.adapts):
+            return
+        if self._quotas.learn(self._gate_keys(flight)[0], headers, self._flights):
+            self._providers.keep_accounts()
+
+    def _history_of(self, request: Request) -> History:
+        failed = self._failures.get(thread_of(request))
+        is_retry = failed and self._clock.now() - failed.at < _RETRY_COMES_WITHIN
+        return failed.history if failed and is_retry else History()
+
+    def _is_first_attempt(self, work: Work) -> bool:
+        return work in self._flights and not self._flights[work].history.failures

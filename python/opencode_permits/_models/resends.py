@@ -1,0 +1,49 @@
+"""How a failed request is sent again, within the few attempts that opencode gives it."""
+
+from typing import NamedTuple
+
+from .._facts import Request
+from .._outcome import Meaning, Refusal, Resend
+
+# After this many failures, the attempts that are left are kept for a trouble that takes time.
+_QUICK_RESENDS = 2
+_OWN_PAUSE = 2.0
+# A request that is refused for its own sake, in words that we mistake, must end too.
+_MOST_OWN_RESENDS = 12
+
+
+class History(NamedTuple):
+    """What befell the earlier attempts of a request."""
+
+    failures: int = 0
+    resent: bool = False
+    """The last was to be sent again at once, so this one goes to the front of the queue."""
+    alone: bool = False
+    """One was lost in an overflow, so this one runs with no other beside it."""
+
+
+class Verdict(NamedTuple):
+    resend: Resend
+    own_pause: float | None = None
+    """opencode has no attempt left, so the shim is to send it again itself after this long."""
+
+
+def verdict_for(
+    request: Request, history: History, refusal: Refusal, resend: Resend, *, others_succeed: bool
+) -> tuple[Verdict, History]:
+    """`resend` is what the provider's gates make of this failure."""
+    meaning, failures = refusal.meaning, history.failures + 1
+    if meaning in (Meaning.OVERFLOW, Meaning.CRASH):
+        # If it is lost even alone, opencode's own bounded retries take over.
+        resend = Resend.NO if history.alone else Resend.NOW
+        return Verdict(resend), History(failures, resent=False, alone=True)
+
+    # An outage must end when opencode would end it. An overload is one, unless it proved a cap.
+    outlasts = resend is Resend.NOW or (resend is Resend.LATER and meaning is not Meaning.OVERLOAD)
+    is_last = request.attempts is not None and 0 <= failures - request.attempts < _MOST_OWN_RESENDS
+    own_pause = _OWN_PAUSE if is_last and outlasts and others_succeed else None
+    # After a stated wait there is nothing to gain by waiting longer.
+    if resend is Resend.NOW and failures > _QUICK_RESENDS and not refusal.wait:
+        resend = Resend.LATER
+    at_the_front = resend is Resend.NOW and failures <= _QUICK_RESENDS
+    return Verdict(resend, own_pause), History(failures, at_the_front, history.alone)

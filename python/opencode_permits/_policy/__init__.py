@@ -1,1 +1,0 @@
-"""Facts to claims. Pure: it knows opencode, and nothing of sockets or time."""

@@ -1,0 +1,248 @@
+"""The kinds of pool. Their names are public, and stored in overrides: docs/cli.md lists them."""
+
+import re
+from typing import NamedTuple, Self
+
+from ._config.options import Scope
+from ._config.shared import Address
+from ._ledger import Claims, PoolKey
+
+
+def _sharers(scope: Scope, project: str, root: str) -> str:
+    return {"project": f"project:{project}", "session": root, "shared": "slots"}.get(scope, scope)
+
+
+class Named(PoolKey):
+    """An entry of `pools`, or a pool that a client names. The two are shared by name."""
+
+    __slots__ = ()
+
+    @classmethod
+    def scoped(cls, name: str, scope: Scope, project: str, root: str) -> Self:
+        plain = scope in ("machine", "shared")
+        return cls(name if plain else f"pool:{name}:{_sharers(scope, project, root)}")
+
+
+class Sharing(NamedTuple):
+    """The terms on which one project or process uses shared pools."""
+
+    address: Address
+    prefix: str
+    """Starts the pools' names on this machine, which may use several servers and namespaces."""
+    allow: bool
+    """Work starts all the same while the server cannot be asked."""
+    ttl: float | None
+    """How long this machine keeps the permits if it falls silent. None is the work's own TTL."""
+
+    def of(self, claims: Claims) -> Claims:
+        return tuple(claim._replace(pool=Shared(claim.pool, self)) for claim in claims)
+
+
+class Shared(PoolKey):
+    """A pool of any kind that machines share. The server knows it by the name `plain`."""
+
+    shared = True
+    plain: PoolKey
+    sharing: Sharing
+
+    def __new__(cls, plain: PoolKey, sharing: Sharing) -> Self:
+        key = super().__new__(cls, sharing.prefix + plain)
+        key.plain, key.sharing = plain, sharing
+        return key
+
+
+def plain(pool: PoolKey) -> PoolKey:
+    return pool.plain if isinstance(pool, Shared) else pool
+
+
+def sharing_of(claims: Claims) -> Sharing:
+    """One work's shared claims all have the same terms. It must have some."""
+    return next(claim.pool.sharing for claim in claims if isinstance(claim.pool, Shared))
+
+
+class Step(PoolKey):
+    """The tool calls of one step. A session runs one step at a time, so it stands for the step."""
+
+    __slots__ = ()
+    descendants_go_first = False
+
+    def __new__(cls, session: str) -> Self:
+        return super().__new__(cls, f"step:{session}")
+
+    @property
+    def short_name(self) -> str:
+        return "step"
+
+
+class SubagentSlots(PoolKey):
+    __slots__ = ()
+
+    def __new__(cls, scope: Scope, project: str, root: str) -> Self:
+        return super().__new__(cls, f"subagent:{_sharers(scope, project, root)}")
+
+
+class WarmUp(PoolKey):
+    """Held by the first request with a prefix that the provider has not cached."""
+
+    __slots__ = ()
+
+    def __new__(cls, prefix: str) -> Self:
+        return super().__new__(cls, f"warm-up:{prefix}")
+
+
+class Requests(PoolKey):
+    __slots__ = ()
+
+    def __new__(cls, model_key: str) -> Self:
+        return super().__new__(cls, f"requests:{model_key}")
+
+
+class Tokens(PoolKey):
+    __slots__ = ()
+
+    def __new__(cls, model_key: str) -> Self:
+        return super().__new__(cls, f"tokens:{model_key}")
+
+
+class RequestsPerMinute(PoolKey):
+    __slots__ = ()
+
+    def __new__(cls, model_key: str) -> Self:
+        return super().__new__(cls, f"requests-per-minute:{model_key}")
+
+
+class TokensPerMinute(PoolKey):
+    __slots__ = ()
+
+    def __new__(cls, model_key: str) -> Self:
+        return super().__new__(cls, f"tokens-per-minute:{model_key}")
+
+
+class Turns(PoolKey):
+    __slots__ = ()
+    descendants_go_first = False
+
+
+TURNS = Turns("turn:machine")
+
+
+class MachinePool(PoolKey):
+    """Memory or cores. Its holders weigh what they use, and what else uses it is `spent`."""
+
+    __slots__ = ()
+    descendants_go_first = False
+    lends = False
+    gives_way = True
+
+
+class Megabytes(MachinePool):
+    __slots__ = ()
+    unit = "MB"
+
+    def figure(self, permits: int) -> str:
+        return f"{permits:,}"
+
+
+class Budget(Megabytes):
+    __slots__ = ()
+    spent_by = "what earlier commands left running"
+
+
+class FreeMemory(Megabytes):
+    __slots__ = ()
+    spent_by = "other programs"
+
+
+class Cores(MachinePool):
+    """A permit is a hundredth of a core."""
+
+    __slots__ = ()
+    spent_by = Budget.spent_by
+    unit = "cores"
+
+    def figure(self, permits: int) -> str:
+        return f"{permits / 100:g}"
+
+
+BUDGET = Budget("memory:machine")
+FREE_MEMORY = FreeMemory("free-memory:machine")
+CORES = Cores("cpus:machine")
+MACHINE_POOLS = BUDGET, FREE_MEMORY, CORES
+
+
+class Wave(PoolKey):
+    """Held by a command of an unknown kind, until it has been watched for half a second."""
+
+    __slots__ = ()
+    descendants_go_first = False
+    lends = False
+    gives_way = True
+    spent_by = "the first of its kind"
+
+    def __new__(cls, kind: str, repository: str) -> Self:
+        return super().__new__(cls, f"new-command:{kind}:{repository}")
+
+    @property
+    def short_name(self) -> str:
+        return "new-command"
+
+
+def is_within(pool: str, name: str) -> bool:
+    """Whether a person who gives `name` means this pool: a provider's name covers its models'."""
+    return pool == name or pool.startswith((f"{name}/", f"{name}#"))
+
+
+MACHINE_KINDS = frozenset({"memory", "free-memory", "cpus"})
+MODEL_KINDS = frozenset({"requests", "tokens", "requests-per-minute", "tokens-per-minute"})
+
+
+class Parts(NamedTuple):
+    """A pool's name, taken apart."""
+
+    name: str
+    prefix: str
+    """Such as "shared:". Empty unless machines share the pool."""
+    kind: str
+    """Empty for a pool that has only a user's name. "lent" for the permit of an ancestor."""
+    subject: str
+    """The user's name for it, a model's key without the account, or the scope of subagents."""
+    family: str
+    """History counts together all the pools that one option makes, under this name."""
+
+    @property
+    def unshared(self) -> str:
+        """The name that it would have on one machine."""
+        return self.name.removeprefix(self.prefix)
+
+    @property
+    def provider(self) -> str:
+        """Of a model's pool."""
+        return self.subject.partition("/")[0]
+
+    @property
+    def key(self) -> PoolKey:
+        """One that can put this pool's permits in words."""
+        return next((key for key in MACHINE_POOLS if key == self.name), PoolKey(self.name))
+
+
+def parse(name: str) -> Parts:
+    """For a name that comes as text: from a person, the store or a listing. A family's will do."""
+    lender, lent, _ = name.rpartition(":lent:")
+    if lent and lender != "pool":
+        return parse(lender)._replace(name=name, kind="lent", family=f"{parse(lender).family}:lent")
+    if shared := re.match(r"shared([/~][^:]*)?:", name):
+        return parse(name[shared.end() :])._replace(name=name, prefix=shared[0], family=name)
+    kind, colon, rest = name.partition(":")
+    subject, family = rest.partition(":")[0], name
+    if not colon:
+        kind, subject = "", name
+    elif kind in MODEL_KINDS:
+        subject = rest.partition("#")[0]
+    elif kind in ("step", "warm-up", "new-command"):
+        family = kind
+    elif kind == "pool":
+        family = f"pool:{subject}"
+    elif kind == "subagent":
+        subject = subject if subject in ("machine", "project", "slots") else "session"
+        family = f"subagent:{subject}"
+    return Parts(name, "", kind, subject, family)

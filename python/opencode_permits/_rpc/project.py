@@ -1,0 +1,170 @@
+"""A folder that opencode runs in, with its options: hands each fact to its feature."""
+
+from collections.abc import Sequence
+
+from .._calls.admission import Calls
+from .._calls.claims import matched_command
+from .._config.options import Options
+from .._config.validate import validate
+from .._errors import Code, PermitsError, RpcError
+from .._facts import Call, Fact, Reply, Request, Subagent
+from .._machine.admission import MachinePools
+from .._machine.command import kind_of_call
+from .._machine.expectations import Name
+from .._models.admission import ModelRequests
+from .._models.resends import Verdict
+from .._outcome import LAPSED, Outcome, Resend
+from .._pools import Sharing
+from .._scheduler import About, Priority, Work
+from .._shared.pools import SharedPools
+from .client import Client
+
+
+class Project:
+    silent = False  # a frozen shim is hung up on instead, since it restates when it wakes
+
+    def __init__(
+        self, client: Client, models: ModelRequests, machine: MachinePools, shared: SharedPools
+    ) -> None:
+        self.folder = ""
+        self.options = Options()
+        self.sharing: Sharing | None = None
+        self._client = client
+        self._shared = shared
+        self._scheduler = client.scheduler
+        self._models = models
+        self._machine = machine
+        self._repository: str | None = None
+        self._ancestors: Sequence[str] = ()
+        self.facts: dict[Work, Fact] = {}
+        self._calls = Calls(client.scheduler, self, machine)
+        self._warned: set[str] = set()
+
+    def configure(
+        self,
+        folder: str,
+        options: object,
+        last_valid: object,
+        ancestors: Sequence[str],
+        shared_url: str | None,
+    ) -> bool:
+        """Options apply to what is running or queued too. False if `last_valid` had to be kept."""
+        self._warned.clear()
+        try:
+            self.options, accepted = validate(options), True
+        except PermitsError as error:
+            if last_valid is None:
+                message = f"fix the plugin's options in opencode.json: {error}"
+                raise RpcError(Code.BAD_OPTIONS, message) from None
+            self.options, accepted = validate(last_valid), False
+            self.warn(f"keeping the last valid options, because {error}")
+        self.folder, self._ancestors = folder, ancestors
+        self.sharing = self._shared.terms(self.options, shared_url)
+        for work, fact in self.facts.items():
+            work.about, work.ttl, work.timeout = self._about(fact), self._ttl, self._timeout
+            work.priority = self._priority
+        self._machine.configure(self, self.options.machine)
+        for work in list(self.facts):
+            self.weigh(work)
+        self._scheduler.renew(self.facts)
+        self._scheduler.refresh(self.facts)
+        return accepted
+
+    async def find_repository(self) -> None:
+        """Call after `configure`. What commands cost is learnt for the whole repository."""
+        if self.options.machine.is_on and self._repository is None:
+            self._repository = await self._machine.repository_of(self.folder)
+
+    def close(self) -> None:
+        self._machine.configure(self, None)
+
+    async def begin(self, id: str, fact: Fact, *, ticket: float, held: bool, waited: float) -> None:
+        """Returns when the work may start. `waited` is the time it spent with earlier sidecars."""
+        about = self._about(fact)
+        work = Work(id, self, about, ticket, self._ttl, self._timeout, held, self._ancestors)
+        work.priority = self._priority
+        self._client.add(work)
+        self.facts[work] = fact
+        with self._scheduler.admitting(work, waited=waited):
+            match fact:
+                case Call():
+                    await self._calls.admit(work, fact)
+                case Request():
+                    if fact.purpose != "title":
+                        await self._calls.subagents.take_slot(fact.session, work)
+                    await self._models.admit(work, fact, self)
+                case Subagent():
+                    self._calls.add_subagent(work, fact)
+
+    def update(self, id: str, fact: Fact) -> None:
+        work = self._client.works.get(id)
+        if work is None or work not in self.facts or fact.kind != self.facts[work].kind:
+            return
+        self.facts[work], work.about = fact, self._about(fact)
+        self.weigh(work)
+        self._scheduler.refresh([work])
+        if isinstance(fact, Call):
+            self._calls.update(work, fact)
+        if isinstance(fact, Request):
+            self._models.update(work, fact)
+
+    async def finish(self, id: str, reply: Reply) -> Verdict:
+        """End a model request, and say whether to send it again."""
+        if work := self._client.works.get(id):
+            return await self._models.finish(work, reply)
+        return Verdict(Resend.NO)
+
+    def warn(self, message: str) -> None:
+        """Each warning is given once for each set of options."""
+        if message not in self._warned:
+            self._warned.add(message)
+            self._client.peer.warn(message)
+
+    def ended(self, work: Work, outcome: Outcome) -> None:
+        self._client.ended(work, outcome)
+        fact = self.facts.pop(work)
+        self._calls.subagents.stop(fact.session, work)
+        self._machine.ended(work)
+        if isinstance(fact, Request):
+            self._models.ended(work, outcome)
+        if outcome is LAPSED:
+            # The shim renews all its work at once, so opencode is frozen. Left queued, each of
+            # its waiters would be granted in turn and waste a TTL. It restates when it wakes.
+            self._client.peer.hang_up()
+            self._client.close(Outcome(reclaimed=LAPSED.reclaimed))
+
+    def weigh(self, work: Work) -> None:
+        if isinstance(call := self.facts.get(work), Call):
+            kind = kind_of_call(self.options.machine, call)
+            name = Name(kind, self._repository or self.folder) if kind else None
+            self._machine.track(work, call, name, self.options.machine, self.warn)
+
+    @property
+    def _ttl(self) -> float:
+        return self.options.lease.ttl_ms / 1000
+
+    @property
+    def _timeout(self) -> float | None:
+        return self.options.queue.timeout_ms / 1000 or None
+
+    @property
+    def _priority(self) -> Priority | None:
+        """Unless the option is given, the agent has the priority of the turn that it runs under."""
+        given = "priority" in self.options.model_fields_set
+        return Priority.named(self.options.priority) if given else None
+
+    def _about(self, fact: Fact) -> About:
+        note = None
+        match fact:
+            case Subagent():
+                label, tool = f"subagent …{fact.session[-6:]}", "subagent"
+            case Request():
+                label, tool = f"{fact.purpose} request to {fact.model}", "model request"
+            case Call():
+                matched = matched_command(self.options, fact)
+                tool = fact.tool
+                label = matched or kind_of_call(self.options.machine, fact) or tool
+                note = "permission prompt" if fact.prompting else None
+                note = f"background shell {fact.shell}" if fact.shell else note
+        where = fact.session, fact.root, self.folder
+        return About(label[:200], tool[:200], *where, note, fact.title)

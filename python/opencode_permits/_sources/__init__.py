@@ -1,1 +1,0 @@
-"""What must be asked outside the sidecar. Whatever can block is never called on the event loop."""
