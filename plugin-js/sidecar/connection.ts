@@ -1,13 +1,10 @@
 // Keeps a sidecar within reach for as long as one is needed, and reports an outage when none has
 // answered for too long. It knows nothing of work: that is its owner's, the link's.
 
-import manifest from "../package.json" with { type: "json" };
 import { home, Launcher, PATIENCE_MS, readEndpoint } from "./launcher.ts";
 import { BUILDING } from "./package.js";
 import { type Notification, Rpc } from "./rpc.ts";
-import type { Wire } from "./wire.ts";
 
-const PROTOCOL: Wire["protocol"] = 1;
 const STARTING = "waiting for the sidecar to start";
 const HANDSHAKE_MS = 3000;
 const NOTICE_AFTER_MS = 2000;
@@ -41,12 +38,9 @@ export class Connection {
   rpc: Rpc | undefined;
   /** When the latest heartbeat that was answered had been sent, by `performance.now()`. */
   confirmedAt = 0;
-  /** Undefined for 0.1.0, which refuses any field that it does not know. */
-  sidecarVersion: string | undefined;
   readonly #owner: Owner;
   #dialling = false;
   #beating = false;
-  #mayReplace = true;
   #wasUp = false;
   #sawBuild = false;
   #cause = "it did not start";
@@ -122,11 +116,6 @@ export class Connection {
     const timeout = setTimeout(() => rpc.close(`${url} does not answer`), HANDSHAKE_MS);
     try {
       await rpc.opened;
-      const hello = { protocol: PROTOCOL, version: manifest.version, mayReplace: this.#mayReplace };
-      // An older sidecar is asked to exit only once. The command that this shim starts may be
-      // just as old, and the two would then replace sidecars for ever.
-      this.#mayReplace = false;
-      this.sidecarVersion = (await rpc.call("_host.hello", hello)).version ?? undefined;
       await this.#owner.attach(rpc);
     } catch (error) {
       rpc.close("not usable");

@@ -3,7 +3,7 @@
 import { spawn } from "node:child_process";
 import { existsSync, readFileSync } from "node:fs";
 import { homedir } from "node:os";
-import { join, resolve } from "node:path";
+import { isAbsolute, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { Build } from "./build.ts";
 import { PACKAGE, variables } from "./package.js";
@@ -18,8 +18,8 @@ const RETRY_AFTER_MS = 1000;
 const DETACHES_ITSELF = process.platform === "win32";
 
 export function home(): string {
-  const { OPENCODE_PERMITS_HOME, XDG_STATE_HOME } = process.env;
-  const state = XDG_STATE_HOME || join(homedir(), ".local", "state");
+  const { OPENCODE_PERMITS_HOME, XDG_STATE_HOME = "" } = process.env;
+  const state = isAbsolute(XDG_STATE_HOME) ? XDG_STATE_HOME : join(homedir(), ".local", "state");
   return resolve(OPENCODE_PERMITS_HOME || join(state, "opencode-permits"));
 }
 

@@ -3,6 +3,7 @@
 // A sidecar stores nothing, so this is the record from which a new one rebuilds its ledger.
 // docs/recovery.md has the rules, which the Python client's link follows too.
 
+import manifest from "../package.json" with { type: "json" };
 import { Connection } from "./connection.ts";
 import { mayGoWithout } from "./outage.js";
 import { type Notification, Refusal, type Rpc } from "./rpc.ts";
@@ -11,6 +12,7 @@ import { type Fact, failure, type Start, Work } from "./work.ts";
 
 type Options = Record<string, unknown> & { sidecar?: { command?: unknown } };
 
+const PROTOCOL: Wire["protocol"] = 1;
 const LEASE_VARIABLE = "OPENCODE_PERMITS_LEASE";
 // A command is cut to this length to keep its frame within the sidecar's bound. No system runs
 // a longer one.
@@ -34,6 +36,8 @@ export class Link {
   #verdict: "valid" | "last valid kept" | Refusal | undefined;
   #awaited: PromiseWithResolvers<Rpc | undefined> | undefined;
   #released: Promise<unknown> | undefined;
+  #mayReplace = true;
+  #sidecarVersion: string | undefined;
   #warnedOfOutage = false;
   #toldOfStart = false;
   #lines: Record<string, string> = {};
@@ -45,7 +49,7 @@ export class Link {
       command: () => this.#inForce?.sidecar?.command,
       mayGoWithout: () => mayGoWithout(this.#inForce),
       heartbeatMs: () => Math.min((this.#plan?.ttlMs ?? Infinity) / 3, 500),
-      attach: (rpc) => this.#attach(rpc),
+      attach: (rpc) => this.#greet(rpc).then(() => this.#attach(rpc)),
       up: (rpc) => this.#restate(rpc),
       down: () => this.#show({}),
       heartbeat: (rpc) => this.#renew(rpc),
@@ -164,11 +168,19 @@ export class Link {
     this.#awaited = undefined;
   }
 
+  async #greet(rpc: Rpc): Promise<void> {
+    const hello = { protocol: PROTOCOL, version: manifest.version, mayReplace: this.#mayReplace };
+    // An older sidecar is asked to exit only once. The command that this shim starts may be
+    // just as old, and the two would then replace sidecars for ever.
+    this.#mayReplace = false;
+    this.#sidecarVersion = (await rpc.call("_host.hello", hello)).version ?? undefined;
+  }
+
   async #attach(rpc: Rpc): Promise<void> {
     const options = this.#options;
     const known = { project: this.#project, ancestors: this.#ancestors };
     // The sidecar may have been started with another environment. Release 0.1.0 would refuse this.
-    const sharedUrl = this.#connection.sidecarVersion && process.env.OPENCODE_PERMITS_SHARED_URL;
+    const sharedUrl = this.#sidecarVersion && process.env.OPENCODE_PERMITS_SHARED_URL;
     try {
       this.#plan = await rpc.call("_host.attach", {
         ...known,
@@ -206,7 +218,7 @@ export class Link {
     try {
       if (this.#verdict instanceof Refusal) throw this.#verdict;
       const waitedMs = askedAt - (this.#beganAt.get(work) ?? askedAt);
-      const waited = this.#connection.sidecarVersion ? { waitedMs } : {};
+      const waited = this.#sidecarVersion ? { waitedMs } : {};
       const fact = this.#told(work);
       const admission = await rpc.call("_host.begin", { id, ticket, held, fact, ...waited });
       if (work.state === "waiting" && this.#mayHaveLapsed(askedAt)) {

@@ -23,21 +23,25 @@ class Endpoint(NamedTuple):
     version: str
 
 
-def home() -> Path:
+def home(environment: Mapping[str, str] = os.environ) -> Path:
     """Beside opencode's own state, which follows XDG on every platform."""
-    if chosen := os.environ.get("OPENCODE_PERMITS_HOME"):
+    if chosen := environment.get("OPENCODE_PERMITS_HOME"):
         return Path(chosen).absolute()
-    state = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state"
-    return Path(state, "opencode-permits")
+    return xdg_folder("XDG_STATE_HOME", ".local/state", environment) / "opencode-permits"
+
+
+def xdg_folder(variable: str, usual: str, environment: Mapping[str, str] = os.environ) -> Path:
+    """A relative path is ignored, as XDG says. It would name another folder in each process."""
+    if (chosen := Path(environment.get(variable, ""))).is_absolute():
+        return chosen
+    # Git Bash gives its commands a HOME, which Python on Windows does not go by.
+    user = environment.get("USERPROFILE" if sys.platform == "win32" else "HOME")
+    return Path(user or Path.home(), usual)
 
 
 def shares_home(environment: Mapping[str, str]) -> bool:
     """Whether a process with this environment would use our state folder."""
-    # Git Bash gives its commands a HOME, which Python on Windows does not go by.
-    user = "USERPROFILE" if sys.platform == "win32" else "HOME"
-    chosen = ("OPENCODE_PERMITS_HOME", "XDG_STATE_HOME", user)
-    name = next((name for name in chosen if environment.get(name) or os.environ.get(name)), "")
-    return environment.get(name) == os.environ.get(name)
+    return os.path.realpath(home(environment)) == os.path.realpath(home())
 
 
 def make_home() -> None:

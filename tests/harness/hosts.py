@@ -66,6 +66,9 @@ class Server:
             "OPENCODE_PASSWORD": "pw",
             **dict(env),
         }
+        # Each server has configs of its own, and all have one state folder.
+        (self.folder / ".local").mkdir()
+        (self.folder / ".local/state").symlink_to(sidecar.home.parent)
         # Without these, v1 stalls on an npm install.
         (self.folder / ".config/opencode/node_modules").mkdir(parents=True)
         lock = {"packages": {"": {"dependencies": {"@opencode-ai/plugin": "*"}}}}

@@ -76,15 +76,14 @@ class Client:
 class Sidecar:
     def __init__(self, folder, command=COMMAND):
         self.folder = folder
-        self.home = folder / "permits"
+        self.home = folder / "home/.local/state/opencode-permits"
         self.command = command
-        (folder / "home").mkdir(parents=True, exist_ok=True)
-        # No opencode-permits on PATH: the shim must find its own install.
+        self.home.parent.mkdir(parents=True, exist_ok=True)
+        # As a user has it: none of our variables is set, and our command is not on PATH.
         self.env = {
             "PATH": "/usr/local/bin:/usr/bin:/bin",
             "HOME": str(folder / "home"),
             "LANG": "C.UTF-8",
-            "OPENCODE_PERMITS_HOME": str(self.home),
         }
         self._clients = []
 
@@ -162,5 +161,6 @@ class Sidecar:
 
     def _started(self, process):
         with suppress(psutil.Error):
-            home = process.environ().get("OPENCODE_PERMITS_HOME", "")
+            env = process.environ()
+            home = env.get("OPENCODE_PERMITS_HOME") or env.get("HOME", "")
             return process.pid != os.getpid() and Path(home).is_relative_to(self.folder)

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..._errors import PermitsError
+from ..._home import xdg_folder
 from .environment import Environment
 from .locks import remove_unless_held, try_lock
 from .source import Source
@@ -28,8 +29,7 @@ _BUILD_NAME = re.compile(r"[0-9a-f]{12}-[0-9a-f]{6}")
 class Cache:
     def __init__(self) -> None:
         # Beside opencode's own cache, which follows XDG on every platform.
-        parent = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        self._folder = Path(parent, "opencode-permits").absolute()
+        self._folder = xdg_folder("XDG_CACHE_HOME", ".cache") / "opencode-permits"
         self._failure = self._folder / "failure"
 
     def provide(self, source: Source) -> Environment:
