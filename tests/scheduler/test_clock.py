@@ -1,5 +1,7 @@
 """The real clock, on a monotonic time that the test sets."""
 
+import asyncio
+
 import pytest
 
 from opencode_permits._scheduler import AwakeClock
@@ -47,3 +49,22 @@ async def test_a_stall_long_after_an_overload_is_left_out_again():
     for late in [1] * 10 + [0] * 120:
         before = ticked.tick(0.25 + late)
     assert ticked.tick(30) == pytest.approx(before, abs=0.01)
+
+
+@pytest.mark.parametrize("sets_its_next_first", [False, True])
+@on_a_loop
+async def test_an_alarm_that_raises_goes_on_and_does_not_multiply(sets_its_next_first, monkeypatch):
+    monkeypatch.setattr("opencode_permits._scheduler.clock._RETRY_AFTER", 0)
+    clock, rings, over = AwakeClock(), [], asyncio.Event()
+
+    def review():
+        rings.append(clock.next_alarm())
+        if len(rings) == 4:
+            return over.set()
+        if sets_its_next_first:
+            clock.call_later(0, review)
+        raise KeyError
+
+    clock.call_later(0, review)
+    await asyncio.wait_for(over.wait(), 10)
+    assert rings == [None] * 4

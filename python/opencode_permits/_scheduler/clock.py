@@ -7,12 +7,16 @@ from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
 
+import structlog
 from sortedcontainers import SortedDict
+
+log = structlog.get_logger()
 
 _TICK = 0.25
 _LATE = 0.1
 _MOST_SLACK = 2.0
 _SLACK_DECAY = 0.95
+_RETRY_AFTER = 1.0
 
 
 class Alarm(NamedTuple):
@@ -46,7 +50,10 @@ class Clock(ABC):
     def ring(self) -> None:
         now = self.now()
         while (when := self.next_alarm()) is not None and when <= now:
-            self._alarms.popitem(0)[1]()
+            self._call(self._alarms.popitem(0)[1])
+
+    def _call(self, callback: Callable[[], object]) -> None:
+        callback()
 
 
 class AwakeClock(Clock):
@@ -81,6 +88,15 @@ class AwakeClock(Clock):
         self._wake_by(when)
         return super().call_at(when, callback)
 
+    def _call(self, callback: Callable[[], object]) -> None:
+        """Many alarms set their own next one, so to drop one that raised would end its job."""
+        try:
+            callback()
+        except Exception:
+            log.exception("a timer failed, and will be tried again")
+            if callback not in self._alarms.values():
+                self.call_later(_RETRY_AFTER, callback)
+
     def _wake_by(self, when: float) -> None:
         delay = min(max(when - self.now(), 0), _TICK)
         if self._due is None or self._last + delay < self._due:
@@ -99,8 +115,6 @@ class AwakeClock(Clock):
         self.now()  # leaves out the time since the last reading, if this tick is too late
         self._woke(self._last)
         self._timer = None
-        try:
-            self.ring()
-        finally:
-            if (when := self.next_alarm()) is not None:
-                self._wake_by(when)
+        self.ring()
+        if (when := self.next_alarm()) is not None:
+            self._wake_by(when)
