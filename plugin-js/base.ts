@@ -15,7 +15,7 @@ export async function baseOf(project: Project, id: string) {
     return base;
   };
   const [rootId = id] = await project.lineage(id);
-  const base = await Blocks.shared.of(rootId, () => project.session(rootId).base ?? ask({}));
+  const base = await Blocks.shared.of(rootId, () => ask({}));
   const session = project.session(id);
   if (id !== rootId && base.snapshot) session.update ??= ask({ since: base.snapshot });
   const update = await session.update;

@@ -37,9 +37,8 @@ export class Command {
     return this.#project.environment(...this.works);
   }
 
-  /** Call only if the process is sure to wait for `retakePools`. An old sidecar keeps them. */
+  /** Call only if the process is sure to wait for `retakePools`. */
   giveUpPools(): void {
-    if (!this.#project.link.plan.defers) return;
     this.#withoutPools = true;
     // One command can raise two prompts, as when it also reaches outside the project.
     if (this.#second) this.#second.end();

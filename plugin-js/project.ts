@@ -2,7 +2,6 @@
 
 import { mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import manifest from "./package.json" with { type: "json" };
 import { Session } from "./session.ts";
 import { home } from "./sidecar/launcher.ts";
 import { Link } from "./sidecar/link.ts";
@@ -18,35 +17,30 @@ export class Project {
   adapters = 0;
   parentOf: (session: string) => Promise<string | undefined> = async () => undefined;
   show: (notice: Notice) => void = () => {};
-  /** What the version of the shim that this one replaced knew of a session. */
-  knownBefore: (id: string) => Session | undefined = () => undefined;
+  /** The projects of older code that this one replaced under an open v2, the latest first. */
+  readonly earlier: Project[] = [];
   #moment = 0;
   readonly #sessions = new Map<string, Session>();
   readonly #prompts = new Map<string, Work[]>();
 
-  /** A reload imports the shim afresh while older calls still run, so this lives on globalThis. */
-  static at(directory: string): Project {
-    const key = Symbol.for(`opencode-permits ${manifest.version} ${directory}`);
-    const shared = globalThis as Record<symbol, Project | undefined>;
-    shared[key] ??= new Project(directory);
-    return shared[key];
-  }
-
-  /** Removes and returns what another version of the shim has for this folder, if any has. */
-  static takeOtherVersion(directory: string): unknown {
-    for (const key of Object.getOwnPropertySymbols(globalThis)) {
-      const [, version, folder] =
-        /^opencode-permits (\d\S*) (.*)/s.exec(key.description ?? "") ?? [];
-      if (folder !== directory || version === manifest.version) continue;
-      const other = Reflect.get(globalThis, key);
-      Reflect.deleteProperty(globalThis, key);
-      return other;
-    }
-  }
-
-  private constructor(directory: string) {
+  constructor(directory: string) {
     this.link = new Link(directory);
     this.link.onNotice = (notice) => this.tell(notice);
+  }
+
+  /** Shares the sessions of the project that older code made, so that our events end its work. */
+  succeed(old: Project): void {
+    this.earlier.push(old, ...(old.earlier ?? []));
+    this.#moment = old.now();
+    old.adapters++; // Otherwise it would conclude that the plugin was removed, and end its work.
+    old.link.onWaiting = () => {};
+    // A step that is under way still calls the old wrappers.
+    old.begin = (id, _, ...rest) => this.begin(id, this.now(), ...rest);
+  }
+
+  /** All unfinished work, including what older code began. */
+  *works(): Generator<Work> {
+    for (const { link } of [...this.earlier, this]) yield* link.works.values();
   }
 
   /** Shows a notice. A warning is also kept in the state folder. */
@@ -69,13 +63,13 @@ export class Project {
   }
 
   known(id: string): Session | undefined {
-    return this.#sessions.get(id);
+    return this.#sessions.get(id) ?? this.earlier[0]?.known(id);
   }
 
   /** Creates the session if it is new, and marks it as the most recently used. */
   session(id: string): Session {
     if (!this.#sessions.has(id)) this.#makeRoom();
-    const session = this.#sessions.get(id) ?? new Session(this.knownBefore(id));
+    const session = this.known(id) ?? new Session();
     this.#sessions.delete(id);
     this.#sessions.set(id, session);
     return session;
@@ -113,6 +107,7 @@ export class Project {
   ): Promise<Work> {
     const lineage = await this.lineage(id);
     const session = this.session(id);
+    let oldSlot: Work | undefined;
     if (!outlivesTurn(fact)) {
       // If the turn ended while we awaited, the host has abandoned this hook and will send no
       // further event, so nothing would ever end this work.
@@ -121,13 +116,20 @@ export class Project {
       // would follow to free a slot, so it takes none.
       const compacts = fact.kind === "request" && fact.purpose === "compaction";
       if (lineage.length > 1 && this.link.plan.subagents && !compacts) {
-        session.subagent ??= this.#add(session, { kind: "subagent", lineage }, { running: true });
+        // A slot covers only the work on its own connection, so one that older code took moves here.
+        const slot = session.subagent;
+        if (slot?.state === "running" && !this.link.works.has(slot.id)) oldSlot = slot;
+        if (!session.subagent || oldSlot) {
+          const start = { running: true, ticket: oldSlot?.ticket };
+          session.subagent = this.#add(session, { kind: "subagent", lineage }, start);
+        }
         session.subagent.touchedAt = Math.max(session.subagent.touchedAt, since);
       }
     }
     const work = this.#add(session, { ...fact, lineage }, { ticket });
     work.origin = origin;
     work.touchedAt = since;
+    oldSlot?.end();
     return work;
   }
 
@@ -138,24 +140,12 @@ export class Project {
     return work;
   }
 
-  /** Carries on another version's work. Call before the link has connected. */
-  inherit({ id, ticket, fact, origin, state, session: sessionId = "" }: Work): Work {
-    const session = this.session(sessionId);
-    const running = state === "running";
-    // The id stays the same, because running processes name it as their ancestor.
-    const heir = this.#add(session, fact, { running, id, ticket });
-    heir.origin = origin;
-    heir.spawned = running;
-    if (fact.kind === "subagent") session.subagent = heir;
-    return heir;
-  }
-
   /**
    * The calls that a host's event is about. An undefined `message` or `call` matches any.
    * A call that has left a shell running is not among them, since only the shell's exit ends it.
    */
   calls(session: string, message: string | undefined, call?: string): Work[] {
-    return (this.#sessions.get(session)?.works ?? []).filter(
+    return (this.known(session)?.works ?? []).filter(
       ({ origin, fact }) =>
         origin &&
         !outlivesTurn(fact) &&
@@ -166,7 +156,8 @@ export class Project {
 
   /** Notes that a turn ended at `at`. Returns the work of that turn, for the caller to end. */
   stopped(id: string, at: number): Work[] {
-    const session = this.#sessions.get(id);
+    for (const { link } of this.earlier) link.rest();
+    const session = this.known(id);
     if (!session) return [];
     const over = session.works.filter((w) => w.touchedAt <= at && !outlivesTurn(w.fact));
     session.stoppedAt = at;
@@ -177,7 +168,7 @@ export class Project {
 
   /** For when the plugin is unloaded, and hears no more events. Ends the work that needs one. */
   abandon(endsByItself: (work: Work) => boolean = () => false): void {
-    endAll([...this.link.works.values()].filter((work) => !endsByItself(work)));
+    endAll([...this.works()].filter((work) => !endsByItself(work)));
     for (const session of this.#sessions.values()) session.subagent = undefined;
     this.link.rest();
   }
@@ -195,7 +186,7 @@ export class Project {
 
   /** The variables that let a process use the permits of its call. The innermost work is last. */
   environment(...works: Work[]): Record<string, string> {
-    return this.link.environment([this.#sessions.get(works[0]?.session ?? "")?.subagent, ...works]);
+    return this.link.environment([this.known(works[0]?.session ?? "")?.subagent, ...works]);
   }
 
   #add(session: Session, fact: Fact, start?: Start): Work {

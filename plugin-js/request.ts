@@ -1,93 +1,40 @@
-// One attempt at a model request: waits for its permit, and holds it while the response streams.
+// One attempt at a model request: holds its permit while the response streams.
 
-import type { Project } from "./project.ts";
 import { Scanner } from "./scanner.ts";
 import type { Reply, Request as RequestFact, Verdict } from "./sidecar/wire.ts";
 import type { Work } from "./sidecar/work.ts";
 
-type Known = Pick<RequestFact, "purpose" | "provider" | "model" | "baseUrl">;
-/** What takes time to find out, and so is found out only if some option concerns the request. */
-type Details = Pick<
-  RequestFact,
-  "text" | "tools" | "maxOutput" | "prefix" | "servedAs" | "account" | "attempts"
->;
+/** What a request needs of its project. */
+interface Owner {
+  again(): Promise<ModelRequest | undefined>;
+  resume(ended: Work): Work;
+  finish(work: Work, reply: Reply): Promise<Verdict | undefined>;
+}
 
 export class ModelRequest {
   readonly purpose: string;
-  /** Admits another attempt, for when a host sends the same request again without a hook. */
-  readonly again: () => Promise<ModelRequest | undefined>;
   work: Work;
   /** How it left the host, once it has. */
   transport: "http" | "websocket" | undefined;
   /** Whether an HTTP response has come, whose body will tell us when the request ends. */
   answered = false;
-  /** Whether events that happened before it began may yet be heard. */
+  /** Whether v2 may still deliver events from before it began, which are not about it. */
   behindBacklog = false;
-  readonly #project: Project;
+  readonly #owner: Owner;
   #scanner: Scanner | undefined;
   #verdict: Promise<Verdict | undefined> | undefined;
   #silence: ReturnType<typeof setTimeout> | undefined;
   #givenUp = false;
 
-  /**
-   * Resolves when the request may be sent. The result is undefined if no option concerns it.
-   * If `over` resolves before a response has come, the host has given the request up.
-   */
-  static async admit(
-    project: Project,
-    id: string,
-    known: Known,
-    findDetails: () => Details | Promise<Details>,
-    over?: Promise<void>,
-  ): Promise<ModelRequest | undefined> {
-    const since = project.now();
-    const { link } = project;
-    await link.ready();
-    const session = project.session(id);
-    // A session makes one attempt at a time for each purpose, so a new attempt proves that the
-    // earlier one is over. Only "generate" requests can run side by side.
-    session.requests = session.requests.filter((earlier) => {
-      if (earlier.purpose === known.purpose && known.purpose !== "generate") void earlier.finish();
-      return earlier.purpose !== known.purpose || earlier.work.state !== "ended";
-    });
-
-    const { models, subagents, precache } = link.plan;
-    const hasPools = ["*", known.provider, `${known.provider}/${known.model}`].some((key) =>
-      models.includes(key),
-    );
-    const needsSlot = subagents && (await project.lineage(id)).length > 1;
-    if (!hasPools && !needsSlot && !precache) return undefined;
-
-    const details = await findDetails();
-    const work = await project.begin(id, since, { kind: "request", ...known, ...details });
-    const request = new ModelRequest(project, id, known, details, work);
-    // Looked up again, because a session with no work may be forgotten during the awaits above.
-    project.session(id).requests.push(request);
-    void over?.then(() => request.giveUp());
-    await request.#admitted();
-    return request;
-  }
-
-  /** Follows a request that another version of the shim began, and knows as `earlier`. */
-  static inherit(project: Project, work: Work, earlier?: ModelRequest): ModelRequest {
-    const { purpose, provider, model, baseUrl, text, tools, maxOutput, prefix, servedAs, account } =
-      work.fact as RequestFact;
-    const details = { text, tools, maxOutput, prefix, servedAs, account };
-    const id = work.session ?? "";
-    const known = { purpose, provider, model, baseUrl };
-    const request = new ModelRequest(project, id, known, details, work);
-    request.transport = earlier?.transport;
-    request.answered = earlier?.answered ?? false;
-    project.session(id).requests.push(request);
-    request.#admitted().catch(() => {}); // The other version's hook tells the host.
-    return request;
-  }
-
-  private constructor(project: Project, id: string, known: Known, details: Details, work: Work) {
-    this.#project = project;
+  constructor(work: Work, purpose: string, owner: Owner) {
     this.work = work;
-    this.purpose = known.purpose;
-    this.again = () => ModelRequest.admit(project, id, known, () => details);
+    this.purpose = purpose;
+    this.#owner = owner;
+  }
+
+  /** Admits another attempt, for when a host sends the same request again without a hook. */
+  again(): Promise<ModelRequest | undefined> {
+    return this.#owner.again();
   }
 
   /** The error that its response has shown so far, if any. */
@@ -130,7 +77,7 @@ export class ModelRequest {
   watch(response: Response): Response {
     this.answered = true;
     clearTimeout(this.#silence);
-    if (this.#givenUp) this.work = this.#project.resume(this.work);
+    if (this.#givenUp) this.work = this.#owner.resume(this.work);
     this.#givenUp = false;
     const scanner = new Scanner(response);
     this.#scanner = scanner;
@@ -165,16 +112,17 @@ export class ModelRequest {
    */
   finish(unseen: Reply = {}): Promise<Verdict | undefined> {
     clearTimeout(this.#silence);
-    this.#verdict ??= this.#project.link.finish(this.work, this.#scanner?.end() ?? unseen);
+    this.#verdict ??= this.#owner.finish(this.work, this.#scanner?.end() ?? unseen);
     return this.#verdict;
   }
 
-  async #admitted(): Promise<void> {
+  /** Waits for the permit. The sidecar may say how long it is kept if no response begins. */
+  async admitted(): Promise<void> {
     const { silenceMs } = await this.work.admitted;
     if (silenceMs) this.#silence = setTimeout(() => this.giveUp(), silenceMs).unref();
   }
 
-  /** Takes a request that has had no response for failed. If one does come, it counts again. */
+  /** Ends a request that has had no response. If one comes after all, it counts again. */
   giveUp(): void {
     if (this.answered || this.work.state === "ended") return;
     clearTimeout(this.#silence);

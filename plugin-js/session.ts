@@ -1,5 +1,8 @@
 // What the shim knows of one session, including its unfinished work. Nearly every event names a
 // session, so finding the work that it concerns never means searching the whole project.
+//
+// After an upgrade under an open v2, the new code goes on using the old code's sessions, with their
+// works and requests. So it cannot count on a member that the last release lacked.
 
 import type { ModelRequest } from "./request.ts";
 import type { Alignment, Base } from "./sidecar/wire.ts";
@@ -11,7 +14,7 @@ export interface Prefix {
   toolNames: string[];
   /** As sent on the wire. Known only for a protocol in which tools can be replaced. */
   tools?: unknown;
-  /** It is an ancestor's, which this session repeats. */
+  /** Whether it is an ancestor's, which this session repeats. */
   borrowed: boolean;
 }
 
@@ -25,22 +28,13 @@ export class Session {
   /** The work that holds its slot, while it runs as a subagent. */
   subagent?: Work;
   requests: ModelRequest[] = [];
-  /** A root's block, if release 0.1.0 gave it one before an upgrade. */
-  base?: Promise<Base | undefined>;
   /** What had changed since the block when this subagent's present run began. */
   update?: Promise<Base | undefined>;
   /** What its requests begin with, for its children to repeat. */
   prefix?: Prefix;
-  /** The sidecar's latest word on repeating another's prefix, and a hash of what it was asked. */
+  /** The sidecar's latest answer on whether to repeat another's prefix, and a hash of the query. */
   alignment?: Alignment & { key: string };
   #works: Work[] = [];
-
-  /** `before` is what another version of the shim knew. Its requests must begin as they did. */
-  constructor(before?: Session) {
-    this.base = before?.base;
-    this.update = before?.update;
-    this.prefix = before?.prefix;
-  }
 
   /** Its unfinished work, oldest first. */
   get works(): readonly Work[] {

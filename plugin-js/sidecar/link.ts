@@ -1,24 +1,18 @@
 // A project's options and unfinished work, told to whichever sidecar is running.
 //
-// A sidecar stores nothing, so this is the record from which a new one rebuilds its ledger.
+// A sidecar stores no leases, so this is the record from which a new one rebuilds its ledger.
 // docs/recovery.md has the rules, which the Python client's link follows too.
 
-import manifest from "../package.json" with { type: "json" };
 import { Connection } from "./connection.ts";
-import { mayGoWithout } from "./outage.js";
+import { Greeter } from "./greeter.ts";
+import { guessPlan, mayGoWithout } from "./outage.js";
 import { type Notification, Refusal, type Rpc } from "./rpc.ts";
 import type { Notice, Plan, Reply, Verdict, Wire } from "./wire.ts";
 import { type Fact, failure, type Start, Work } from "./work.ts";
 
 type Options = Record<string, unknown> & { sidecar?: { command?: unknown } };
 
-const PROTOCOL: Wire["protocol"] = 1;
 const LEASE_VARIABLE = "OPENCODE_PERMITS_LEASE";
-// A command is cut to this length to keep its frame within the sidecar's bound. No system runs
-// a longer one.
-const MAX_COMMAND = 256 * 1024;
-// The sidecar can take a minute to tell a cap from an outage.
-const LONGEST_DOUBT_MS = 65_000;
 
 export class Link {
   readonly works = new Map<string, Work>();
@@ -27,7 +21,8 @@ export class Link {
   readonly #project: string;
   readonly #ancestors = process.env[LEASE_VARIABLE]?.split(",").filter(Boolean) ?? [];
   readonly #connection: Connection;
-  /** By `performance.now()`. A ticket would not do, since the wall clock can be set. */
+  readonly #greeter = new Greeter();
+  /** When each work began, by `performance.now()`. Its ticket would not do, since the wall clock can be set. */
   readonly #beganAt = new WeakMap<Work, number>();
   #options: Options = {};
   #lastValid: Options | undefined;
@@ -36,8 +31,6 @@ export class Link {
   #verdict: "valid" | "last valid kept" | Refusal | undefined;
   #awaited: PromiseWithResolvers<Rpc | undefined> | undefined;
   #released: Promise<unknown> | undefined;
-  #mayReplace = true;
-  #sidecarVersion: string | undefined;
   #warnedOfOutage = false;
   #toldOfStart = false;
   #lines: Record<string, string> = {};
@@ -49,8 +42,8 @@ export class Link {
       command: () => this.#inForce?.sidecar?.command,
       mayGoWithout: () => mayGoWithout(this.#inForce),
       heartbeatMs: () => Math.min((this.#plan?.ttlMs ?? Infinity) / 3, 500),
-      attach: (rpc) => this.#greet(rpc).then(() => this.#attach(rpc)),
-      up: (rpc) => this.#restate(rpc),
+      attach: (rpc) => this.#attach(rpc),
+      up: (rpc) => this.#resend(rpc),
       down: () => this.#show({}),
       heartbeat: (rpc) => this.#renew(rpc),
       hear: (notification) => this.#hear(notification),
@@ -60,11 +53,8 @@ export class Link {
   }
 
   /** What the adapters must report. Until a sidecar has said, it is guessed from the options. */
-  get plan(): Omit<Plan, "accepted" | "ttlMs"> {
-    const { pools, subagent, models, machine, auto } = this.#options ?? {};
-    const keys = [...Object.keys(models ?? {}), ...(auto ? ["*"] : [])];
-    const guess = { commands: !!(pools || machine || auto), subagents: !!subagent, models: keys };
-    return this.#plan ?? { ...guess, precache: false, alignTools: false };
+  get plan(): ReturnType<typeof guessPlan> {
+    return this.#plan ?? guessPlan(this.#options);
   }
 
   configure(options: Options): void {
@@ -91,7 +81,7 @@ export class Link {
     await this.#await();
   }
 
-  /** The same, but throws if the options are not valid. */
+  /** The same, but throws if the sidecar has refused this plugin or its options. */
   async ready(): Promise<void> {
     await this.planned();
     if (this.#verdict instanceof Refusal) throw failure(this.#verdict.message);
@@ -120,7 +110,10 @@ export class Link {
   async finish(work: Work, outcome: Reply): Promise<Verdict | undefined> {
     const verdict = this.#connection.rpc?.call("_host.finish", { id: work.id, outcome });
     work.end();
-    return within(outcome.error === undefined ? 1000 : LONGEST_DOUBT_MS, verdict);
+    return within(
+      this.#plan?.verdictMs[outcome.error === undefined ? "success" : "error"],
+      verdict,
+    );
   }
 
   /** Resolves once the grants that follow from the latest release have come, or after 5 ms. */
@@ -136,7 +129,7 @@ export class Link {
   ): Promise<Wire["answers"][M] | undefined> {
     const connected = Promise.resolve(this.#connection.rpc ?? this.#await());
     return within(
-      8000,
+      this.#plan?.queryMs,
       connected.then((rpc) => rpc?.call(method, params)),
     );
   }
@@ -168,25 +161,17 @@ export class Link {
     this.#awaited = undefined;
   }
 
-  async #greet(rpc: Rpc): Promise<void> {
-    const hello = { protocol: PROTOCOL, version: manifest.version, mayReplace: this.#mayReplace };
-    // An older sidecar is asked to exit only once. The command that this shim starts may be
-    // just as old, and the two would then replace sidecars for ever.
-    this.#mayReplace = false;
-    this.#sidecarVersion = (await rpc.call("_host.hello", hello)).version ?? undefined;
-  }
-
   async #attach(rpc: Rpc): Promise<void> {
     const options = this.#options;
-    const known = { project: this.#project, ancestors: this.#ancestors };
-    // The sidecar may have been started with another environment. Release 0.1.0 would refuse this.
-    const sharedUrl = this.#sidecarVersion && process.env.OPENCODE_PERMITS_SHARED_URL;
     try {
+      await this.#greeter.greet(rpc, this.#inForce?.sidecar?.command);
       this.#plan = await rpc.call("_host.attach", {
-        ...known,
+        project: this.#project,
+        ancestors: this.#ancestors,
         options,
         lastValid: this.#lastValid,
-        sharedUrl: sharedUrl || undefined,
+        // The sidecar may have been started with another environment.
+        sharedUrl: process.env.OPENCODE_PERMITS_SHARED_URL || undefined,
       });
       if (this.#plan.accepted) this.#lastValid = options;
       this.#verdict = this.#plan.accepted ? "valid" : "last valid kept";
@@ -198,7 +183,7 @@ export class Link {
     if (options !== this.#options) await this.#attach(rpc);
   }
 
-  #restate(rpc: Rpc): void {
+  #resend(rpc: Rpc): void {
     this.#warnedOfOutage = this.#toldOfStart = false;
     this.#show({});
     const works = [...this.works.values()];
@@ -218,9 +203,8 @@ export class Link {
     try {
       if (this.#verdict instanceof Refusal) throw this.#verdict;
       const waitedMs = askedAt - (this.#beganAt.get(work) ?? askedAt);
-      const waited = this.#sidecarVersion ? { waitedMs } : {};
       const fact = this.#told(work);
-      const admission = await rpc.call("_host.begin", { id, ticket, held, fact, ...waited });
+      const admission = await rpc.call("_host.begin", { id, ticket, held, fact, waitedMs });
       if (work.state === "waiting" && this.#mayHaveLapsed(askedAt)) {
         const { lost } = await rpc.call("lease.renew", { ids: [id] });
         if (lost.length > 0 && current()) return this.#ask(rpc, work);
@@ -251,15 +235,19 @@ export class Link {
   }
 
   #told(work: Work): Fact {
-    const fact = { ...work.fact, title: this.plan.titles ? work.fact.title : undefined };
+    const { fact } = work;
     if (fact.kind !== "call") return fact;
-    return { ...fact, command: this.plan.commands ? fact.command?.slice(0, MAX_COMMAND) : null };
+    const plan = this.#plan;
+    return {
+      ...fact,
+      command: plan?.commands ? fact.command?.slice(0, plan.longestCommand) : null,
+    };
   }
 
   #hear({ method, params }: Notification): void {
     if (method === "_host.notice") this.onNotice(params);
     if (method === "_host.waiting") this.#show(params.lines);
-    if (method === "_lease.revoked") this.works.get(params.id)?.end("its permit was revoked");
+    if (method === "_lease.revoked") this.works.get(params.id)?.end(params.message);
   }
 
   #show(lines: Record<string, string>): void {
@@ -290,7 +278,7 @@ export class Link {
       }
       this.#warnedOfOutage = true;
       work.admit({});
-      // A stalled sidecar still takes this work for a waiter. It is withdrawn and restated as a
+      // A stalled sidecar still takes this work for a waiter. It is withdrawn and sent again as a
       // holder, so that it is counted when the sidecar wakes.
       const { rpc } = this.#connection;
       rpc?.notify("lease.release", { id: work.id });
@@ -300,7 +288,7 @@ export class Link {
 }
 
 /** Undefined if `answer` fails or is late. */
-function within<T>(ms: number, answer: Promise<T> | undefined): Promise<T | undefined> {
+function within<T>(ms: number | undefined, answer: Promise<T> | undefined): Promise<T | undefined> {
   return new Promise((resolve) => {
     const timer = setTimeout(resolve, ms, undefined);
     void Promise.resolve(answer)

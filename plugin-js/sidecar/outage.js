@@ -1,9 +1,26 @@
-// What a project's options say about going on without a sidecar, which cannot be asked about this.
+// All that the shim decides from a project's options, because it has no sidecar to ask.
 // It is JavaScript because entry.js needs it too, on a Node that may not read TypeScript.
 
 const LIMIT = /^(concurrency|tokens|requestsPerMinute|tokensPerMinute|memory|cpus)$/;
 
 /**
+ * What to report until a sidecar has given its plan. Model requests that the options may limit are
+ * put in line, so that an outage does not let them pass unnoticed.
+ * @param {Record<string, any> | undefined} options
+ */
+export function guessPlan(options) {
+  const { subagent, models, auto } = options ?? {};
+  return {
+    subagents: Boolean(subagent),
+    models: [...Object.keys(models ?? {}), ...(auto ? ["*"] : [])],
+    precache: false,
+    alignTools: false,
+  };
+}
+
+/**
+ * Whether work runs without limits in an outage, or fails.
+ *
  * A team can commit `{"auto": true}`, and that must not stop a member who has no Python. Someone
  * who has written a number, or shares a limit with others, is relying on it.
  * @param {Record<string, any> | undefined} options

@@ -12,10 +12,9 @@ export interface Origin {
   call: string;
 }
 
-/** For work that has begun already, or that carries on another's. */
+/** For work that is already running, or that takes another's place in line. */
 export interface Start {
   running?: boolean;
-  id?: string;
   ticket?: number;
 }
 
@@ -27,23 +26,22 @@ interface Listener {
 let lastTicket = 0;
 
 export class Work {
-  readonly id: string;
+  readonly id: string = randomUUID();
   /** Its place in line, kept with a new sidecar. Tickets grow even if the clock is set back. */
   readonly ticket: number;
   readonly admitted: Promise<Admission>;
   fact: Fact;
   origin: Origin | undefined;
   state: "waiting" | "running" | "ended" = "waiting";
-  /** When a hook last needed it, by `Project.now`. A stop before that was an earlier turn's. */
+  /** When a hook last needed it, by `Project.now`. An earlier stop does not end it. */
   touchedAt = 0;
   /** Whether a shell call's command has started. */
   spawned = false;
   readonly #answer = Promise.withResolvers<Admission>();
   readonly #listener: Listener;
 
-  constructor(fact: Fact, listener: Listener, { id, ticket }: Start = {}) {
+  constructor(fact: Fact, listener: Listener, { ticket }: Start = {}) {
     lastTicket = Math.max(Date.now(), lastTicket + 0.001);
-    this.id = id ?? randomUUID();
     this.ticket = ticket ?? lastTicket;
     this.fact = fact;
     this.#listener = listener;

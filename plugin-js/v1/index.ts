@@ -2,16 +2,21 @@
 
 import type { Hooks, PluginInput, PluginOptions } from "@opencode-ai/plugin";
 import { Project } from "../project.ts";
+import { guessPlan } from "../sidecar/outage.js";
 import { witness } from "../witness.ts";
 import { Calls } from "./calls.ts";
 import { asOnlyCopy } from "./copies.ts";
-import { direct } from "./fetch.ts";
+import { direct, watchers } from "./fetch.ts";
 import type { HostEvent } from "./host.ts";
 import { Requests } from "./requests.ts";
 
+// v1 loads the plugin again when its config changes, and the last valid options must outlive that.
+const projects = new Map<string, Project>();
+
 export async function server(input: PluginInput, options?: PluginOptions): Promise<Hooks> {
   const { client, directory } = input;
-  const project = Project.at(directory);
+  const project = projects.get(directory) ?? new Project(directory);
+  projects.set(directory, project);
   project.parentOf = async (id) =>
     (await client.session.get({ path: { id }, headers: direct(), throwOnError: true })).data
       .parentID;
@@ -24,7 +29,9 @@ export async function server(input: PluginInput, options?: PluginOptions): Promi
     if (warning)
       client.app.log({ headers, body: { service, level: "warn", message } }).catch(() => {});
   };
-  project.link.configure(options ?? {});
+  // Wrap `fetch` at once, so that a later plugin that saves a reference to it saves our wrapper.
+  const { models, subagents } = guessPlan(options);
+  if (models.length > 0 || subagents) watchers();
 
   // A plugin's tool replaces a built-in one of the same name, and both are then listed.
   const bashIsBuiltIn = async () => {
@@ -47,5 +54,9 @@ export async function server(input: PluginInput, options?: PluginOptions): Promi
     },
     dispose: async () => project.abandon(),
   };
-  return asOnlyCopy(input, hooks, () => witness(options ?? {}));
+  return asOnlyCopy(client, hooks, () => {
+    // A copy that does not act must not connect, or it could replace the other copy's sidecar.
+    project.link.configure(options ?? {});
+    witness(options ?? {});
+  });
 }

@@ -2,13 +2,14 @@
 
 import type { Hooks } from "@opencode-ai/plugin";
 import { accountOf } from "../account.ts";
+import { admitRequest } from "../admission.ts";
 import { baseOf, prefixHash } from "../base.ts";
 import { measure } from "../measure.ts";
 import type { Project } from "../project.ts";
-import { ModelRequest } from "../request.ts";
+import type { ModelRequest } from "../request.ts";
 import type { TextSize } from "../sidecar/wire.ts";
 import { ATTEMPTS, Attempts } from "./errors.ts";
-import { HEADER, watch, watchers } from "./fetch.ts";
+import { HEADER, watch } from "./fetch.ts";
 import type { HostEvent } from "./host.ts";
 import { sendForVerdict } from "./resend.ts";
 
@@ -40,9 +41,6 @@ export class Requests {
 
   constructor(project: Project) {
     this.#project = project;
-    // Wrap `fetch` at once, so that a later plugin that saves a reference to it saves our wrapper.
-    const { models, subagents } = project.link.plan;
-    if (models.length > 0 || subagents) watchers();
   }
 
   hooks(): Hooks {
@@ -122,7 +120,7 @@ export class Requests {
     const baseUrl = provider.options?.baseURL ?? model.api?.url;
     const known = { purpose, provider: model.providerID, model: model.id, baseUrl };
     const draft = this.#draft(sessionID);
-    const request = await ModelRequest.admit(this.#project, sessionID, known, () => {
+    const request = await admitRequest(this.#project, sessionID, known, () => {
       const key = provider.options?.apiKey ?? (provider as { key?: string }).key;
       const identity = { servedAs: model.api?.id, account: accountOf(key) };
       if (purpose === "title") {

@@ -1,6 +1,6 @@
 // The adapter for opencode v2.
 
-import { Project } from "../project.ts";
+import type { Project } from "../project.ts";
 import { failure } from "../sidecar/work.ts";
 import { witness } from "../witness.ts";
 import { Backlog } from "./backlog.ts";
@@ -11,7 +11,7 @@ import type { Context, HostEvent, Listener } from "./host.ts";
 import { shareBase } from "./precache.ts";
 import { admitRequests } from "./requests.ts";
 import { endTurns } from "./turns.ts";
-import { takeOver } from "./upgrade.ts";
+import { projectAt } from "./upgrade.ts";
 
 const REQUIRED = "2.1.2";
 // An edit to the options unloads the plugin and loads it again. Only when this long has passed
@@ -30,7 +30,7 @@ export async function setup(ctx: Context): Promise<(() => void) | undefined> {
 
 async function adapt(ctx: Context): Promise<() => void> {
   const { directory } = ctx.location;
-  const project = Project.at(directory);
+  const project = projectAt(directory);
   project.parentOf = async (sessionID) => {
     const { parentID, title } = await ctx.session.get({ sessionID });
     project.named(sessionID, title);
@@ -51,12 +51,12 @@ async function adapt(ctx: Context): Promise<() => void> {
   };
   project.link.onWaiting = (lines) =>
     void events.emit("waiting", { project: directory, lines }).catch(() => {});
+  if (project.earlier.length > 0) project.link.onWaiting({}); // The old code's lines are stale.
 
   const unloaded = new AbortController();
   void listen(ctx, listeners, project, unloaded.signal);
   const options = ctx.options ?? {};
   project.link.configure(options);
-  takeOver(project, directory, options);
   project.adapters++;
   witness(options);
 

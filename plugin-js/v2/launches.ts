@@ -43,7 +43,6 @@ export class Launch extends Command {
       if (!(await isOpen()) || this.process !== process || this.withoutPools) return;
       if (brake.wakings !== wakings) continue;
       this.giveUpPools();
-      if (!this.withoutPools) return;
       await brake.holdNextWaking(retake);
     }
   }

@@ -1,9 +1,10 @@
 // Model requests on v2. They wait in `model.request`, the last hook outside the host's timeouts.
 
 import type { SessionContext, SessionRequest } from "@opencode/plugin/promise/session";
+import { admitRequest } from "../admission.ts";
 import { measure } from "../measure.ts";
 import type { Project } from "../project.ts";
-import { ModelRequest } from "../request.ts";
+import type { ModelRequest } from "../request.ts";
 import type { Backlog } from "./backlog.ts";
 import { currentFiber, endOf, type Fiber } from "./fiber.ts";
 import type { Context, Listener } from "./host.ts";
@@ -54,7 +55,7 @@ export async function admitRequests(
       prefix: shared?.prefix,
     });
     const over = endOf(currentFiber());
-    const request = await ModelRequest.admit(project, sessionID, known, details, over);
+    const request = await admitRequest(project, sessionID, known, details, over);
     // A title has a fiber of its own, whatever its transport. Another plugin may generate text on
     // a fiber that never ends, so such a request keeps its silence timer until it goes over HTTP.
     if (kind === "title") request?.follow(over);

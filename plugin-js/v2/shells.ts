@@ -10,16 +10,16 @@ import type { Work } from "../sidecar/work.ts";
 const EXIT_BOUND = 1000;
 
 export class Shells {
-  readonly #works: ReadonlyMap<string, Work>;
+  readonly #project: Project;
   readonly #exited = new BoundedMap<string, true>(EXIT_BOUND);
 
   constructor(project: Project) {
-    this.#works = project.link.works;
+    this.#project = project;
   }
 
   /** Guesses which call is about to start `command`. The host's hook names no call or session. */
   starting(command: string): Work | undefined {
-    for (const work of this.#works.values()) {
+    for (const work of this.#project.works()) {
       const { fact, state, spawned } = work;
       if (state !== "running" || spawned || fact.kind !== "call" || fact.command !== command)
         continue;
@@ -42,7 +42,7 @@ export class Shells {
 
   /** Also call when a call has returned, since an earlier adapter's wrapper hears of no exit. */
   endExited(): void {
-    for (const work of this.#works.values()) {
+    for (const work of this.#project.works()) {
       if (work.fact.kind === "call" && this.#exited.has(work.fact.shell ?? "")) work.end();
     }
   }

@@ -39,13 +39,11 @@ def await_refusal(host, model, probe, text):
     return until(refusal, what=lambda: model.exchanges[-1].body["messages"][-1])
 
 
-def newer_shim(sidecar, folder, protocol=1):
+def newer_shim(sidecar, folder):
     """Config that lists a copy of the shim which claims to be a later release."""
     shutil.copytree(plugin_path(sidecar.command), folder)
     manifest = json.loads((folder / "package.json").read_text())
     (folder / "package.json").write_text(json.dumps(manifest | {"version": "99.0.0"}))
-    source = folder / "sidecar/connection.ts"
-    source.write_text(source.read_text().replace('["protocol"] = 1', f'["protocol"] = {protocol}'))
     options = ONE | {"sidecar": {"command": str(sidecar.command)}}
     return {"plugins": [{"package": str(folder), "options": options}]}
 
@@ -175,11 +173,6 @@ def test_a_sidecar_that_never_answers_fails_waiters_and_can_be_stopped(
     sidecar.cli("stop")
     until(lambda: host.turn(model.script([V2.shell(probe.command("a"))])) and probe.started)
     assert probe.started == ["a"]
-
-
-def test_a_shim_of_another_protocol_names_both_versions(start, model, probe, sidecar, tmp_path):
-    host = start(V2, None, env=patience(2), **newer_shim(sidecar, tmp_path / "newer", protocol=2))
-    await_refusal(host, model, probe, "the plugin is version 99.0.0 and the sidecar 0.")
 
 
 @pytest.mark.alone

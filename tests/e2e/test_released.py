@@ -1,19 +1,21 @@
-"""The clients of release 0.1.0, taken from git history, against this sidecar.
+"""The clients of the last release, taken from git history, against this sidecar, and the reverse.
 
 An opencode that was open during an upgrade keeps its old plugin, and a waiting `run` its old code.
 """
 
-import json
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
 from opencode_permits import __version__
+from tests.harness.hosts import V2
+from tests.harness.sidecar import patience
 from tests.harness.wait import until
 
-RELEASE = "3172b2b"
+RELEASE = "ea54f39"
 
 
 @pytest.fixture(scope="module")
@@ -27,110 +29,79 @@ def released(tmp_path_factory):
     return folder
 
 
-def replace_sidecar(sidecar):
-    """Kills it, and returns once a client has started another and that one grants again."""
-    old = sidecar.endpoint
-    sidecar.process.kill()
-    until(lambda: sidecar.endpoint != old)
-    assert sidecar.endpoint["version"] == __version__
-    client = sidecar.connect()
-    client.hold("granted when the pause is over", "other")
-    client.call("lease.release", id="granted when the pause is over")
+def released_command(released):
+    # PYTHONPATH would reach the sidecar that a client starts, and make that the released one too.
+    code = f"""import sys; sys.path.insert(0, {str(released / "python")!r})
+import opencode_permits._cli
+assert opencode_permits.__version__ == "0.2.0"
+opencode_permits._cli.main()"""
+    return [sys.executable, "-c", code]
 
 
-def used(sidecar):
-    """The permits in use, by the first part of each pool's name."""
-    return {pool["name"].split(":")[0]: pool["used"] for pool in sidecar.listing()["pools"]}
+def start_released_sidecar(released, sidecar):
+    argv = [*released_command(released), "serve"]
+    subprocess.Popen(argv, env=sidecar.env, cwd=sidecar.folder, stderr=subprocess.DEVNULL)
+    assert until(lambda: sidecar.endpoint)["version"] == "0.2.0"
 
 
 @pytest.mark.main
-def test_the_released_plugin(line, released, prepare, model, probe, sidecar):
+def test_the_released_plugin_is_told_to_restart(line, released, prepare, model, probe, sidecar):
+    start_released_sidecar(released, sidecar)
     options = {
-        "tool": {"concurrency": 3},
-        "pools": {"builds": {"concurrency": 1, "commands": ["* build-*"]}},
-        "subagent": {"concurrency": 1},
-        "models": {"fake": {"concurrency": 1}},
-        "precache": {"files": ["notes.md", "missing.md"]},
-        "sidecar": {"command": str(sidecar.command)},
+        "pools": {"p": {"concurrency": 1, "commands": ["*"]}},
+        "sidecar": {"command": str(sidecar.command), "onUnavailable": "allow"},
     }
     key, entry = line.entry(str(released / "plugin-js"), options)
-    permission = {"bash": {"*": "allow", "echo *": "ask"}}
-    host = prepare(line, None, env={}, permission=permission, **{key: [entry]})
-    (host.project / "notes.md").write_text("THE NOTES")
-    permits_of_requests = []
-
-    def serve(exchange):
-        permits_of_requests.append(used(sidecar).get("requests"))
-        exchange.usage |= {"prompt_tokens": 1000, "prompt_tokens_details": {"cached_tokens": 600}}
-        model.follow_script(exchange)
-
-    model.serve = serve
-    children = [model.script(probe.held_calls(line, [f"child-{n}"])) for n in "ab"]
-    prompt = model.script(
-        probe.held_calls(line, [f"step-{n}" for n in "abcd"]),
-        probe.held_calls(line, [f"build-{n}" for n in "abc"]),
-        [line.shell("echo hi")],
-        [line.subagent(child) for child in children],
-    )
-    turn = host.start().begin(prompt)
-
-    # The step limit holds the fourth call back.
-    probe.await_count(3)
+    # With this much patience, nothing below can be the work of an outage.
+    host = prepare(line, None, env=patience(600), **{key: [entry]}).start()
+    turn = host.begin(model.script(probe.held_calls(line, "ab")))
     sidecar.await_counts(waiting=1)
-    probe.let_go(*(f"step-{n}" for n in "abcd"))
+    [running] = until(lambda: probe.started)
 
-    # One build runs. Its lease is revoked, so a new sidecar hears only of the other two.
-    probe.await_count(5)
-    leases = sidecar.await_counts(waiting=2)["leases"]
-    [build] = [lease for lease in leases if "builds" in json.dumps(lease["pools"])]
-    sidecar.connect().call("lease.revoke", key=build["key"])
-    probe.await_count(6)
-    replace_sidecar(sidecar)
-    sidecar.await_counts(waiting=1)
-    assert (used(sidecar)["builds"], len(probe.started)) == (1, 6)
-    probe.let_go(*(f"build-{n}" for n in "abc"))
-
-    # A change to a running call reaches the sidecar.
-    asked = host.await_prompt(turn.session)
-    until(lambda: "permission prompt" in [lease["note"] for lease in sidecar.listing()["leases"]])
-    host.reply(turn.session, asked, "once")
-
-    # The second subagent waits for the first one's slot.
-    probe.await_count(8)
+    sidecar.process.kill()
+    until(lambda: (sidecar.endpoint or {}).get("version") == __version__)
+    until(lambda: sidecar.listing()["leases"] and not sidecar.listing()["waiting"])
+    # The running call is still counted.
+    other = sidecar.connect()
+    asked = other.ask("other")
     sidecar.await_counts(waiting=1)
     probe.let_go()
-    turn.result()
-
-    assert len(probe.ended) == 9
-    assert (probe.peak("step"), probe.peak("child")) == (3, 1)
-    assert not [said for said in model.results(prompt) if "opencode-permits:" in said]
-    assert permits_of_requests == [1] * 9
-    assert all("THE NOTES" in exchange.raw for exchange in model.exchanges)
-    assert "leaves out missing.md" in (sidecar.home / "last-warning.json").read_text()
+    assert "result" in other.answer(asked)
+    other.call("lease.release", id="other")
+    with suppress(AssertionError):
+        turn.result(30)
+    assert probe.started == probe.ended == [running]
     sidecar.await_empty()
-    [cache] = sidecar.connect().call("lease.stats")["cache"]
-    assert cache["cachedTokens"] / cache["promptTokens"] == 0.6
+
+    once = host.run(model.script(probe.held_calls(line, "c")))
+    assert "Restart opencode" in once.communicate(timeout=60)[0]
+    assert probe.started == [running]
 
 
-def test_the_released_run(released, probe, sidecar):
-    # PYTHONPATH would reach the sidecar that `run` starts, and make that the released one too.
-    code = f"""import sys; sys.path.insert(0, {str(released / "python")!r})
-import opencode_permits._cli
-assert opencode_permits.__version__ == "0.1.0"
-opencode_permits._cli.main()"""
+@pytest.mark.parametrize("command", ["present", "released"])
+def test_this_plugin_meets_the_released_sidecar(command, released, prepare, model, sidecar):
+    start_released_sidecar(released, sidecar)
+    options = {"models": {"fake": {"concurrency": 1}}}
+    if command == "released":
+        options["sidecar"] = {"command": released_command(released), "onUnavailable": "allow"}
+    once = prepare(V2, options, env=patience(600)).run(model.script())
+    said = once.communicate(timeout=60)[0]
+    if command == "released":
+        assert ("restart opencode" in said, model.exchanges) == (True, []), said
+    else:
+        assert (once.returncode, sidecar.endpoint["version"]) == (0, __version__), said
 
-    def run(name):
-        argv = [sys.executable, "-c", code, "run", "--pool", "p", *probe.argv(name, held=True)]
-        streams = {"stdin": subprocess.DEVNULL, "stderr": subprocess.PIPE}
-        return subprocess.Popen(argv, env=sidecar.env, cwd=sidecar.folder, text=True, **streams)
 
-    first = run("a")
-    probe.await_started("a")
-    second = run("b")
-    assert "number 1 in line" in second.stderr.readline()
-    replace_sidecar(sidecar)
-    sidecar.await_counts(leases=1, waiting=1)
-    probe.let_go()
-    assert (first.wait(), second.wait()) == (0, 0)
-    assert (probe.ended, probe.peak()) == (["a", "b"], 1)
+@pytest.mark.parametrize("older", ["run", "sidecar"])
+@pytest.mark.parametrize("limit", [["--limit", "1"], []], ids=["given", "from the config"])
+def test_run_across_releases_works_or_says_why_not(older, limit, released, probe, sidecar):
+    if older == "run":
+        sidecar.start()
+    else:
+        start_released_sidecar(released, sidecar)
+    command = released_command(released) if older == "run" else [sidecar.command]
+    argv = [*command, "run", "--pool", "p", "--priority", "high", *limit, *probe.argv("a", 0)]
+    env = sidecar.env | patience(600)
+    done = subprocess.run(argv, env=env, cwd=sidecar.folder, capture_output=True, timeout=30)
+    assert (done.returncode, probe.ended) == (0, ["a"]), done.stderr
     sidecar.await_empty()

@@ -9,7 +9,7 @@ from tests.harness.hosts import V1, V2, plugin_path
 from tests.harness.layouts import copy_of
 from tests.harness.wait import until
 
-from .test_released import released  # noqa: F401
+from .test_released import released, released_command  # noqa: F401
 
 
 @pytest.fixture
@@ -24,13 +24,16 @@ def two(request, prepare, sidecar, tmp_path):
             return present
         copy = copy_of(present, tmp_path)
         if name == "later":
-            manifest = json.loads((copy / "package.json").read_text()) | {"version": "0.2.0-next"}
+            manifest = json.loads((copy / "package.json").read_text()) | {"version": "0.3.0-next"}
             (copy / "package.json").write_text(json.dumps(manifest))
         return copy
 
     def entry(line, name, limit):
         options = {"tool": {"concurrency": limit}, "models": {"fake": {"concurrency": 1}}}
-        options["sidecar"] = {"command": str(sidecar.command)}
+        command = str(sidecar.command)
+        if name == "released":
+            command = released_command(request.getfixturevalue("released"))
+        options["sidecar"] = {"command": command}
         key, entry = line.entry(str(install(name)), options)
         return {key: [entry]}
 
@@ -71,6 +74,8 @@ def test_on_v1_only_the_nearer_copy_acts(two, far, near, model, probe, sidecar):
     assert probe.peak() == check(host, sidecar)["options"]["tool"]["concurrency"] == 3
 
     # The copy that stood back must act again once it is the only one.
+    if "released" in (far, near):
+        sidecar.cli("stop")  # A plugin needs a sidecar of its own protocol.
     del host.config["plugin"]
     host.configure(None)
     host.quieten()

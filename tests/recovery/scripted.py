@@ -41,7 +41,11 @@ class Ask:
         send(self.socket, id=self.call, error={"code": code, "message": message})
 
     def revoke(self):
-        send(self.socket, method="_lease.revoked", params={"id": self.id})
+        send(
+            self.socket,
+            method="_lease.revoked",
+            params={"id": self.id, "message": "its permit was revoked"},
+        )
 
 
 class ScriptedSidecar:

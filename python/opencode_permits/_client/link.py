@@ -1,6 +1,6 @@
 """A process's unfinished work, told to whichever sidecar is running.
 
-One thread renews and restates it, whatever the callers are doing. docs/recovery.md has the rules,
+One thread renews and resends it, whatever the callers are doing. docs/recovery.md has the rules,
 which plugin-js/sidecar/link.ts follows too.
 """
 
@@ -24,12 +24,11 @@ from .search import STARTING, Search, stuck
 from .work import Work
 
 _LONGEST_PERIOD = 1.0
-_INVALID_PARAMS = -32602
 
 
 class Link:
     def __init__(self) -> None:
-        # The lock is held while sending too. Otherwise a release could overtake the restatement
+        # The lock is held while sending too. Otherwise a release could overtake the resending
         # of the same work, which would then be counted with nobody left to release it.
         self._lock = threading.RLock()
         self._works: dict[str, Work] = {}
@@ -97,7 +96,7 @@ class Link:
     def _send(self, method: str, params: object, topic: str | None = None) -> None:
         """`topic` is the JSON-RPC id, from which `_hear` knows what an answer is about."""
         if self._socket:
-            # The link's thread sees the close too, and restates everything to the next sidecar.
+            # The link's thread sees the close too, and resends everything to the next sidecar.
             with suppress(ConnectionClosed):
                 self._socket.send(request(method, params, topic))
 
@@ -114,7 +113,7 @@ class Link:
                 search = self._search = Search()
             try:
                 with search.connect() as socket:
-                    self._restate(socket)
+                    self._resend(socket)
                     self._converse(socket)
             except ConnectionClosed as closed:
                 # The next sidecar would only hang up on the same request.
@@ -126,12 +125,12 @@ class Link:
                 self._fail_waiters(PermitsError(f"cannot talk to the sidecar: {error!r}"))
                 time.sleep(_LONGEST_PERIOD)
 
-    def _restate(self, socket: ClientConnection) -> None:
+    def _resend(self, socket: ClientConnection) -> None:
         with self._lock:
             self._socket, self._search, self._heartbeat = socket, None, Heartbeat()
             # Holders go first, or a waiter could be granted a permit that is in use.
             for work in sorted(self._works.values(), key=lambda work: not work.held):
-                work.place, work.tells_priority = None, True
+                work.place = None
                 self._ask(work)
 
     def _converse(self, socket: ClientConnection) -> None:
@@ -169,7 +168,7 @@ class Link:
         result, work = message.get("result"), self._works.get(id)
         if topic == "heartbeat":
             self._heartbeat.awaits_answer = False
-            self._restate_lost(result["lost"] if result else [])
+            self._resend_lost(result["lost"] if result else [])
         elif work is None:
             return  # It ended while this answer was on its way.
         elif result is None:
@@ -190,7 +189,7 @@ class Link:
         elif topic == "place":
             work.place = result["text"]
 
-    def _restate_lost(self, ids: list[str]) -> None:
+    def _resend_lost(self, ids: list[str]) -> None:
         # A waiter is left alone, because the answer that says what became of it is on its way.
         for work in map(self._works.get, ids):
             if work and work.held:
@@ -199,9 +198,6 @@ class Link:
     def _refused(self, work: Work, code: int, text: str) -> None:
         if code == Code.TIMED_OUT:
             self._fail(work, PermitTimeoutError(text))
-        elif code == _INVALID_PARAMS and work.priority and work.tells_priority:
-            work.tells_priority = False
-            self._ask(work)
         elif code != Code.STOPPING:  # A sidecar that stops closes, and the next one is asked.
             self._fail(work, RpcError(code, text))
 

@@ -12,7 +12,7 @@ from .._errors import PermitsError
 
 @dataclass(eq=False)
 class Work:
-    """It keeps all that a new sidecar would need to hear, since a sidecar stores nothing."""
+    """It keeps all that a new sidecar would need to hear, since a sidecar stores no leases."""
 
     ticket: float
     ttl: float
@@ -31,8 +31,6 @@ class Work:
     # What the sidecar said with its grant, for the caller to be shown.
     warning: str | None = None
     priority: str | None = None
-    # False while the sidecar is release 0.1.0, which refuses a request that has a priority.
-    tells_priority: bool = True
     # If the caller gave the TTL, it holds on a shared server too, instead of the config's.
     ttl_is_given: bool = False
 
@@ -54,7 +52,7 @@ class Work:
         # To the sidecar a timeout of 0 means none, so a deadline that has passed is sent as 1 ms.
         left = 0 if self.deadline is None else max((self.deadline - time.monotonic()) * 1000, 1)
         timing = {"ttlMs": round(self.ttl * 1000), "timeoutMs": round(left), "ticket": self.ticket}
-        priority = {"priority": self.priority} if self.priority and self.tells_priority else {}
+        priority = {"priority": self.priority} if self.priority else {}
         return {**self.params, **timing, **priority, "id": self.id, "held": self.held}
 
     def admit(self) -> None:

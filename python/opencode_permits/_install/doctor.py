@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
+from .._build import own_build
 from .._cli.output import tell
 from .._client.connection import call
 from .._client.limits import config_query, usable_memory
@@ -250,9 +251,11 @@ def _sidecar() -> Iterator[Finding]:
         fix = "run `opencode-permits stop`, then `opencode-permits serve` to watch it start"
         yield Finding("fault", "sidecar", str(error), fix)
         return
-    if stats["version"] == VERSION:
+    build = own_build().digest
+    if stats.get("build") == build:
         yield Finding("ok", "sidecar", f"answers, with its state in {home()}")
     else:
-        detail = f"it is version {stats['version']} and this command {VERSION}"
+        theirs = f"version {stats['version']} (build {stats.get('build', 'unknown')})"
+        detail = f"it is {theirs} and this command {VERSION} (build {build})"
         yield Finding("fault", "sidecar", detail, "run `opencode-permits stop`")
     yield from (Finding("note", "recent warning", warning) for warning in stats["warnings"])

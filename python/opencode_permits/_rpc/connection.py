@@ -35,6 +35,8 @@ class Connection:
     ) -> None:
         self.services = services
         self.client = Client(services.scheduler, self, bounds.IDS_PER_CONNECTION)
+        # What to tell a shim that speaks another protocol, in place of any other error.
+        self.mismatch: str | None = None
         self._project: Project | None = None
         self._send = send
         self._abort = abort
@@ -61,7 +63,7 @@ class Connection:
         self._abort()
 
     def tell_revoked(self, id: Id) -> None:
-        self._notify(Revoked(id=str(id)))
+        self._notify(Revoked(id=str(id), message="its permit was revoked"))
 
     def warn(self, message: str) -> None:
         self.services.statistics.warned(message)

@@ -37,12 +37,13 @@ def _handler(name: str, method: Method) -> Callable[[Connection, Any], Awaitable
         try:
             answer = method.handler(connection, method.params.model_validate(params or {}))
         except ValidationError as error:
-            return Error(codes.ERROR_INVALID_PARAMS, f"Invalid params: {_faults(error)}")
+            message = connection.mismatch or f"Invalid params: {_faults(error)}"
+            return Error(codes.ERROR_INVALID_PARAMS, message)
         params.clear()  # or every waiter would keep its raw params in memory
         try:
             return Success(await answer)
         except RpcError as error:
-            return Error(error.code, str(error))
+            return Error(error.code, connection.mismatch or str(error))
         except asyncio.CancelledError:
             return Error(Code.STOPPING, "the sidecar is stopping; ask the next one")
         except Exception:

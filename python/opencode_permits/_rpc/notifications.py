@@ -16,6 +16,7 @@ class Waiting(Answer):
 
 class Revoked(Answer):
     id: Name
+    message: str
 
 
 NAMES: dict[type[Answer], str] = {

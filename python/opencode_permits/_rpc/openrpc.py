@@ -1,5 +1,7 @@
 """Describes the methods from their pydantic models, for scripts/generate.py to write down."""
 
+import json
+import zlib
 from inspect import getdoc
 from typing import Any
 
@@ -8,7 +10,7 @@ from pydantic.json_schema import models_json_schema
 
 from .._version import VERSION
 from . import notifications
-from .methods import METHODS, shim
+from .methods import METHODS
 
 _SHIM_CALLS = ("_host.", "lease.release", "lease.renew")
 
@@ -71,8 +73,17 @@ def shim_schema() -> dict[str, Any]:
     for schema in schemas.values():
         for field in schema["properties"].values():
             field.pop("title", None)  # each would become a type of its own
-    protocol = {"const": shim.PROTOCOL}
-    return {"title": "Wire", **record({"protocol": protocol, **fields}), "$defs": schemas}
+    return {"title": "Wire", **record(fields), "$defs": schemas}
+
+
+def protocol_of(schema: dict[str, Any]) -> int:
+    """A number that changes with the shape of what the shim sends or hears."""
+
+    def without_comments(node: dict[str, Any]) -> dict[str, Any]:
+        return {k: v for k, v in node.items() if k != "description" or not isinstance(v, str)}
+
+    shape = json.loads(json.dumps(schema), object_hook=without_comments)
+    return zlib.crc32(json.dumps(shape, sort_keys=True).encode())
 
 
 def _schemas(models: list[Any], prefix: str) -> dict[str, Any]:

@@ -30,7 +30,7 @@ async function advanceTo(time) {
 }
 
 jest.useFakeTimers({ now: 0 });
-const unreleased = standIn(note, tape.find((entry) => entry.plan)?.plan);
+const unreleased = standIn(note);
 const parents = Object.fromEntries(tape.filter((e) => e.parent).map((e) => [e.of, e.parent]));
 const { default: plugin } = await import(`${shim}/index.ts`);
 const play = { v1: playV1, v2: playV2 }[line](plugin, parents, note);

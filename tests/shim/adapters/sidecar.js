@@ -9,11 +9,13 @@ const PLAN = {
   commands: true,
   subagents: true,
   models: ["fake"],
-  defers: true,
+  longestCommand: 1000,
+  verdictMs: { success: 1000, error: 1000 },
+  queryMs: 1000,
 };
 
-/** `plan` overrides what it answers. Returns a function that names the unreleased work. */
-export function standIn(note, plan) {
+/** Returns a function that names the unreleased work. */
+export function standIn(note) {
   const works = new Map();
   const sessionOf = ({ fact }) => fact.lineage.at(-1);
   const nameOf = ({ fact }) => fact.command ?? fact.tool ?? fact.purpose ?? "slot";
@@ -36,8 +38,9 @@ export function standIn(note, plan) {
   }
 
   const methods = {
+    "_host.offer": () => ({}),
     "_host.hello": () => ({}),
-    "_host.attach": () => ({ ...PLAN, ...plan }),
+    "_host.attach": () => PLAN,
     "_host.begin": ({ id, fact }) => {
       const work = { fact, answer: Promise.withResolvers() };
       works.set(id, work);

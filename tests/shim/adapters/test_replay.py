@@ -109,13 +109,6 @@ def test_a_prompt_that_is_heard_after_its_command_has_started_frees_no_pool(repl
     assert (trace.all("prompt"), trace.all("defer")) == (["echo a"], [])
 
 
-def test_a_sidecar_that_would_refuse_a_deferred_call_is_sent_none(replay):
-    trace = replay(
-        "v1", "approved_prompt", lambda tape: tape.insert(0, {"at": 0, "plan": {"defers": None}})
-    )
-    assert (trace.all("ask"), trace.all("defer")) == (["echo a", "true"], [])
-
-
 def test_on_a_v2_that_shows_no_fiber_a_call_keeps_its_pools_during_a_prompt(replay):
     trace = replay("v2", "approved_prompt")
     assert (trace.all("prompt"), trace.all("defer")) == (["echo a"], [])

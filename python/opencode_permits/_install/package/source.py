@@ -1,6 +1,5 @@
 """What a package brings for a build: the sidecar's source, and the versions of its libraries."""
 
-import hashlib
 import platform
 import re
 import shutil
@@ -8,6 +7,8 @@ import sys
 import tomllib
 from functools import cached_property
 from pathlib import Path
+
+from ..._build import digest, files_of
 
 
 class Source:
@@ -20,10 +21,8 @@ class Source:
     def key(self) -> str:
         """Names the content. A version would not do: a git URL gives many commits of each."""
         # A home folder can be shared by machines that cannot run each other's builds.
-        digest = hashlib.sha256(f"{sys.platform} {platform.machine()}".encode())
-        for file in (self.lock, self._project, *self._files()):
-            digest.update(f"\0{file.name}\0".encode() + file.read_bytes())
-        return digest.hexdigest()[:12]
+        machine = f"{sys.platform} {platform.machine()}"
+        return digest([self.lock, self._project, *files_of(self._code)], machine)
 
     def requirements(self) -> list[str]:
         """The lock's lines for what the sidecar imports. The lock has our own tools in it too.
@@ -37,14 +36,10 @@ class Source:
 
     def copy_into(self, site_packages: Path) -> None:
         """A link would not do, since opencode replaces a package while its sidecar still runs."""
-        for file in self._files():
+        for file in files_of(self._code):
             copy = site_packages / file.relative_to(self._code.parent)
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
-
-    def _files(self) -> list[Path]:
-        found = sorted(self._code.rglob("*"))
-        return [file for file in found if file.is_file() and file.parent.name != "__pycache__"]
 
 
 def _name(requirement: str) -> str:

@@ -1,7 +1,7 @@
 """Every RPC method. Names that start with an underscore are private.
 
-Programs depend on the public methods, and a released shim that an open opencode still has loaded
-depends on the private ones. So add to them, and change nothing that is there.
+Programs depend on the public methods, so add to them and change nothing that is there. The private
+ones may change freely: scripts/generate.py then gives the shim's protocol a new number.
 """
 
 # Importing a module registers its methods.

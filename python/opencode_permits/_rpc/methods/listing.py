@@ -4,6 +4,7 @@ import asyncio
 import time
 from typing import NamedTuple
 
+from ..._build import own_build
 from ..._history.reasons import Reason, Reasons
 from ..._ledger import Pool, PoolKey, Room
 from ..._model import Answer
@@ -127,6 +128,8 @@ class CacheRow(Answer):
 
 class Statistics(Answer):
     version: str
+    build: str
+    """A digest of the sidecar's code, which tells apart the commits of one version."""
     grants: int
     waits: list[WaitRow]
     """Over the latest 2,000 grants."""
@@ -143,6 +146,7 @@ async def stats(connection: Connection, params: Nothing) -> Statistics:
     statistics, now = connection.services.statistics, time.monotonic()
     return Statistics(
         version=VERSION,
+        build=own_build().digest,
         grants=statistics.grants,
         waits=[_wait_row(pool, waits) for pool, waits in sorted(statistics.waits().items())],
         reclaims=[

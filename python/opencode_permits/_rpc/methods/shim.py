@@ -1,24 +1,49 @@
-"""The private methods with which the shim connects, and reports its work."""
+"""The private methods with which the shim connects, and reports its work.
 
-import re
-import time
+An open opencode keeps its plugin through an upgrade, so a shim may speak another protocol. Such a
+shim is granted nothing, and each refusal says to restart opencode. It is not turned away at the
+hello, for two reasons: it could take that for an outage and run without limits, and its running
+calls should stay counted for as long as we can read what it says of them.
+"""
+
+import asyncio
 from typing import Annotated, Any
 
 from pydantic import Field
 
+from ..._build import build_beside, own_build
 from ..._errors import Code, RpcError
 from ..._facts import Fact, Reply, Request
 from ..._model import Answer, Model, Name
 from ..._models.claims import silence_ms
 from ..._outcome import Resend
-from ..._version import VERSION
 from ..connection import Connection
+from ..protocol import PROTOCOL
 from .leases import Ancestors, Ticket
 from .registry import Nothing, method
 from .shared import Url
 
-# Methods are only ever added to, so this stays. It is the last resort if that promise is broken.
-PROTOCOL = 1
+_BUILD = own_build()
+
+Folder = Annotated[str, Field(max_length=4096, pattern=r"^[^\x00]*$")]
+
+
+class Offer(Model):
+    """Every release must keep this shape, so that any build can replace an older one."""
+
+    version: Name
+    folder: Folder | None
+    """The plugin's. Null if it starts a sidecar with a command that the user gave."""
+
+
+@method("_host.offer")
+async def offer(connection: Connection, params: Offer) -> Nothing:
+    """Exit if the shim would start a newer sidecar than this one."""
+    offered = await asyncio.to_thread(build_beside, params.folder, params.version)
+    if offered.replaces(_BUILD):
+        connection.services.stop(f"a plugin brought build {offered.digest} of {offered.version}")
+        raise RpcError(Code.STOPPING, "making way for a newer sidecar")
+    return Nothing()
 
 
 class Hello(Model):
@@ -27,58 +52,60 @@ class Hello(Model):
     protocol: int
     version: Name
     may_replace: bool
-    """An older sidecar should exit, so that the shim can start its own."""
+    """Stands in for `_host.offer` with a sidecar that lacks that method."""
 
 
 class Welcome(Answer):
-    version: str | None = None
-    """The sidecar's. 0.1.0 gives none."""
+    version: str
 
 
 @method("_host.hello")
 async def hello(connection: Connection, params: Hello) -> Welcome:
-    if params.may_replace and _release(params.version) > _release(VERSION):
-        connection.services.stop(f"a shim of version {params.version} connected")
-        raise RpcError(Code.STOPPING, "making way for a newer sidecar")
     if params.protocol != PROTOCOL:
-        raise RpcError(
-            Code.WRONG_VERSION,
-            f"the plugin is version {params.version} and the sidecar {VERSION}. Upgrade the older"
-            " one, run `opencode-permits stop` and restart opencode",
+        connection.mismatch = (
+            f"this opencode has loaded a plugin (version {params.version}) that does not match the"
+            f" running sidecar (version {_BUILD.version}, build {_BUILD.digest}). Restart opencode."
+            " If that does not help, update the older install and run `opencode-permits stop`"
         )
-    return Welcome(version=VERSION)
-
-
-def _release(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)]
+    return Welcome(version=_BUILD.version)
 
 
 class Attach(Model):
-    project: Annotated[str, Field(max_length=4096)]
+    project: Folder
     options: Any
     last_valid: dict[str, Any] | None = None
     """The options to keep if `options` are not valid."""
     ancestors: Ancestors
     """The leases that this opencode was started under."""
     shared_url: Url | None = Field(default=None, repr=False)
-    """OPENCODE_PERMITS_SHARED_URL, if this opencode has it. 0.1.0 would refuse it."""
+    """OPENCODE_PERMITS_SHARED_URL, if this opencode has it."""
+
+
+class VerdictTimes(Answer):
+    """How long to wait for the answer to `_host.finish`, by how the request ended."""
+
+    success: int
+    error: int
 
 
 class Plan(Answer):
-    """What the options need the shim to report."""
+    """What the options need the shim to report, and how long it waits for answers."""
 
     accepted: bool
     """False if `lastValid` is in force."""
     ttl_ms: int
     commands: bool
+    longest_command: int
+    """A shell line is cut to this length."""
     subagents: bool
+    """Whether a subagent takes a slot. If so, all its requests need a permit."""
     models: list[str]
+    """Whose requests need a permit: a provider, a "provider/model", or "*" for all."""
     precache: bool
     align_tools: bool
-    defers: bool | None = None
-    """A call's fact may say `deferred`. 0.1.0 gives nothing here, and would refuse that."""
-    titles: bool | None = None
-    """The same, for any fact's `title`."""
+    verdict_ms: VerdictTimes
+    query_ms: int
+    """For an answer about the base context."""
 
 
 @method("_host.attach")
@@ -89,16 +116,21 @@ async def attach(connection: Connection, params: Attach) -> Plan:
     )
     await project.find_repository()
     options = project.options
+    # A refused request ends its turn, which tells the user sooner than a refused call does.
+    all_requests = options.precache is not None or connection.mismatch
     return Plan(
         accepted=accepted,
         ttl_ms=options.lease.ttl_ms,
         commands=options.machine.is_on or any(pool.commands for pool in options.pools.values()),
+        # This keeps a frame within its bound, and no system runs a longer command.
+        longest_command=256 * 1024,
         subagents=options.subagent is not None,
-        models=list(options.models),
+        models=["*"] if all_requests else list(options.models),
         precache=options.precache is not None,
         align_tools=options.precache is not None and options.precache.align_tools,
-        defers=True,
-        titles=True,
+        # It can take a minute to tell a provider's cap from its outage.
+        verdict_ms=VerdictTimes(success=1000, error=65_000),
+        query_ms=8000,
     )
 
 
@@ -107,7 +139,7 @@ class Begin(Model):
     ticket: Ticket
     held: bool
     fact: Fact
-    waited_ms: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    waited_ms: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0
     """How long ago the work began, by a monotonic clock. Its timeout runs from then."""
 
 
@@ -118,12 +150,9 @@ class Admission(Answer):
 
 @method("_host.begin")
 async def begin(connection: Connection, params: Begin) -> Admission:
-    if params.waited_ms is None:
-        # The shim of 0.1.0 gives only its ticket, which is the time at which it first asked.
-        waited = max(time.time() - params.ticket / 1000, 0)
-    else:
-        waited = params.waited_ms / 1000
-    fact = params.fact
+    if connection.mismatch and not params.held:
+        raise RpcError(Code.WRONG_VERSION, connection.mismatch)
+    fact, waited = params.fact, params.waited_ms / 1000
     await connection.project.begin(
         params.id, fact, ticket=params.ticket, held=params.held, waited=waited
     )
@@ -157,7 +186,7 @@ class Verdict(Answer):
 
 @method("_host.finish")
 async def finish(connection: Connection, params: Finish) -> Verdict:
-    """The permits are released at once. The answer waits for as long as a refusal is in doubt."""
+    """The permits are released at once. The answer waits until a refusal's cause is known."""
     resend, pause = await connection.project.finish(params.id, params.outcome)
     return Verdict(
         retry=resend is Resend.NOW,
