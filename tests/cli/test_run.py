@@ -109,11 +109,6 @@ def test_a_flag_then_the_environment_then_the_config_then_memory(sidecar):
     assert limit_named(sidecar, "--pool", "b", env={VARIABLE: "5"}) == 9
 
 
-def test_a_config_that_does_not_list_the_plugin_need_not_be_readable(sidecar):
-    (sidecar.folder / "opencode.json").write_text('{"timeout": {env:T}}')
-    assert limit_named(sidecar, "--pool", "b") == 1
-
-
 @pytest.mark.parametrize("stalls", ["before it connects", "while it waits"])
 @pytest.mark.slow
 def test_the_timeout_holds_when_the_sidecar_stalls_and_is_no_wait_in_line(running, stalls):

@@ -16,9 +16,9 @@ def project(sidecar):
     return project
 
 
-def run(sidecar, project, **options):
+def run(sidecar, project, *flags, **options):
     command = sidecar.command, "status", "--json"
-    return sidecar.cli("run", "--", *command, cwd=project, **options)
+    return sidecar.cli("run", *flags, "--", *command, cwd=project, **options)
 
 
 def limit(done):
@@ -32,31 +32,33 @@ def test_run_obeys_what_check_accepts(sidecar, project):
         assert limit(run(sidecar, project)) == 77
 
 
-def test_a_config_without_the_plugin_does_not_stop_run(sidecar, project):
-    (project.parent / "opencode.json").write_text(
-        f'{{"plugin": [["opencode-permits", {OPTIONS}]]}}'
-    )
-    for text in (
-        '{"port": {env:PORT}, "plugin": ["other"]}',
-        '{"port": {env:PORT}, "permission": {"bash": {"opencode-permits": "allow"}}}',
-        '{"model": "a/b" "plugin": ["other"]}',
-        '{"plugin": "other"}',
-    ):
-        (project / "opencode.json").write_text(text)
-        content = {"OPENCODE_CONFIG_CONTENT": text}
-        assert limit(run(sidecar, project, env=content)) == 77
-
-
-def test_a_config_that_lists_the_plugin_and_cannot_be_read_stops_run(sidecar, project):
-    for data in (
+@pytest.mark.parametrize(
+    "data",
+    [
         b'{"model": "a/b" "plugin": ["./vendor"]}',
-        b'{"model": "a/b, "plugin": ["./vendor"]}',
-        b'{"port": {env:PORT}, "plugin": ["./vendor"]}',
-        b'{"plugin": "./vendor"}',
-        b'{"plugin": [opencode-permits]}',
+        b'{"port": {env:PORT}, "plugin": ["other"]}',
         '{"plugin": ["opencode-permits"]}'.encode("utf-16"),
-    ):
-        (project / "opencode.json").write_bytes(data)
-        done = run(sidecar, project, check=False)
-        assert done.returncode == 125, data
-        assert str(project / "opencode.json") in done.stderr
+    ],
+)
+def test_a_config_that_cannot_be_parsed_stops_a_run_that_needs_it(running, project, data):
+    (project / "opencode.json").write_bytes(data)
+    # Even with a limit of its own, a pool may be a shared one.
+    for flags in ((), ("--pool", "builds", "--limit", 1)):
+        done = running.cli("run", *flags, "--", "true", cwd=project, check=False)
+        assert done.returncode == 125
+        assert f"{project / 'opencode.json'}, line 1" in done.stderr
+    assert limit(run(running, project, "--limit", 3)) == 3
+
+
+def test_a_damaged_file_that_the_installed_host_never_reads_does_not_stop_run(sidecar, project):
+    (project / "opencode.json").write_text(f'{{"plugin": [["./vendor", {OPTIONS}]]}}')
+    (only_v1 := sidecar.folder / "home/.config/opencode/config.json").parent.mkdir(parents=True)
+    only_v1.write_text("{")
+    (project / "opencode").write_text("#!/bin/sh\necho 2.2.5\n")
+    (project / "opencode").chmod(0o755)
+    assert limit(run(sidecar, project, env={"PATH": str(project)})) == 77
+
+
+def test_a_number_that_json_cannot_carry_is_refused_with_its_file(sidecar, project):
+    (project / "opencode.json").write_text('{"plugin": [["./vendor", {"turn": 1e999}]]}')
+    assert f"{project / 'opencode.json'}: a number" in run(sidecar, project, check=False).stderr

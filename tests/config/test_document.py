@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from opencode_permits import PermitsError
 from opencode_permits._config import jsonc
-from opencode_permits._config.document import Document, in_force, read_ours
+from opencode_permits._config.document import Document
 from opencode_permits._config.packages import is_ours, place_of
 from opencode_permits._install import editing
 
@@ -80,7 +80,7 @@ def test_the_entry_of_an_install_that_moved_is_mended_and_keeps_its_options():
     )
     mended = editing.with_package(parse(old).listings()[0], str(FOLDER))
     assert mended.data == {"plugin": [[str(FOLDER), {"tool": {"concurrency": 3}}]]}
-    assert in_force([mended]).tool.concurrency == 3
+    assert mended.listings()[0].checked().tool.concurrency == 3
 
 
 @pytest.mark.parametrize(
@@ -116,22 +116,13 @@ def test_a_file_that_cannot_be_read_is_named_with_the_line(tmp_path, data, messa
     file = tmp_path / "opencode.json"
     file.write_bytes(data)
     with pytest.raises(PermitsError) as error:
-        in_force([Document.read(file)])
+        Document.read(file).listings()
     assert str(error.value).startswith(str(file))
     assert message in str(error.value)
 
 
 def test_a_number_of_any_length_reads_as_in_javascript():
     assert jsonc.parse(f"[3.0, {'9' * 5000}]") == [3, float("inf")]
-
-
-def test_the_last_config_that_lists_the_plugin_decides_alone():
-    listed = (
-        json.dumps({"plugin": [[str(FOLDER), {name: {"concurrency": 2}}]]})
-        for name in ("tool", "turn")
-    )
-    options = in_force([*map(parse, listed), parse("{}")])
-    assert (options.tool.concurrency, options.turn.concurrency) == (0, 2)
 
 
 US = '"opencode-permits"'
@@ -164,13 +155,12 @@ def test_placeholders_are_filled_in_as_text(tmp_path, monkeypatch):
     assert data == {"port": 4096, "path": "C:\\me", "none": "", "text": 'a "b"'}
 
 
-def test_options_are_copied_with_their_placeholders_and_handed_over_without(tmp_path):
+def test_options_are_copied_with_their_placeholders_and_checked_without(tmp_path):
     options = '{"turn": {"concurrency": {env:_PORT}}, "precache": {"files": ["{file:name}"]}}'
     (tmp_path / "name").write_text("{env:_KEY}")
     [listing] = Document.parse(f'{{"plugin": [[{US}, {options}]]}}', "a.json", tmp_path).listings()
     assert editing.options_text(listing) == options.replace("file:", f"file:{tmp_path}/")
-    [received] = read_ours([], listing.handed_over(), Path("/"))
-    assert (received.name, in_force([received]).precache.files) == ("a.json", ["{env:_KEY}"])
+    assert listing.checked().precache.files == ["{env:_KEY}"]
 
 
 def test_a_list_that_comes_from_a_variable_is_not_edited(monkeypatch):

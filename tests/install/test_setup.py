@@ -282,7 +282,7 @@ def test_a_damaged_file_that_the_host_never_reads_is_skipped():
     damaged = damage("config.json")
     assert "warning" not in cli("setup", "--host", "v2")
     assert "Removed the plugin" in cli("setup", "--remove", "--host", "v2")
-    assert f"until this is mended: {damaged}" in cli("setup")
+    assert f"Error: {damaged}, line 1" in cli("setup", status=1)
     assert damaged.read_text() == '{"plugin": ['
 
 
@@ -290,12 +290,11 @@ def test_a_damaged_file_that_the_host_never_reads_is_skipped():
     ("name", "text", "host"),
     [
         ("config.json", '{"plugin": [', "v1"),
-        ("config.json", '{"plugin": ["opencode-permits"', "v2"),
         ("opencode.json", '{"plugin": [', "v2"),
         ("opencode.jsonc", '{"plugin": 1}', "v2"),
     ],
 )
-def test_a_damaged_file_that_matters_stops_setup(name, text, host):
+def test_a_damaged_file_that_the_host_reads_stops_setup(name, text, host):
     damaged = damage(name, text)
     assert f"Error: {damaged}" in cli("setup", "--host", host, status=1)
     assert [file.read_text() for file in damaged.parent.iterdir()] == [text]
@@ -337,12 +336,6 @@ def test_only_the_entry_in_force_shares_and_it_is_read_once_a_second(monkeypatch
     assert not limits.may_share()
     clock.monotonic = lambda: 1
     assert limits.may_share()
-
-
-@pytest.mark.parametrize("scope", ["shared", "machine"])
-def test_a_broken_entry_does_not_end_sharing_in_silence(scope):
-    Path("opencode.json").write_text(f'{{"plugin": [["{NAMED}", {{"subagent": {{"scope": "{scope}"')
-    assert limits.may_share() == (scope == "shared")
 
 
 def test_doctor_shows_the_last_warning_for_a_day_unless_it_is_damaged(doctor, home):

@@ -11,6 +11,7 @@ from websockets.sync.client import connect
 from websockets.uri import parse_uri
 
 from opencode_permits._rpc import bounds
+from tests.harness.patched import patch_command
 from tests.harness.sidecar import Sidecar
 from tests.harness.wait import until
 
@@ -185,9 +186,11 @@ def test_a_client_that_never_reads_is_cut_off_while_others_are_served(guarded, c
         assert "result" in client.answer(waiting)
 
 
-def test_an_unexpected_exception_is_logged_and_not_sent(running):
-    client = running.connect()
-    query = {"pool": None, "files": ["\0"], "content": None, "folder": "/", "memory": 1}
-    error = client.answer(client.send("_process.limit", **query))["error"]
+def test_an_unexpected_exception_is_logged_and_not_sent(own_sidecar):
+    fault = "import opencode_permits._machine.turns as t; t.turn_limit = lambda *_: int('x')"
+    patch_command(own_sidecar, fault)
+    own_sidecar.start()
+    client = own_sidecar.connect()
+    error = client.answer(client.send("_process.limit", pool=None, memory=1))["error"]
     assert error == {"code": -32603, "message": "Internal error: see sidecar.log"}
-    until(lambda: "ValueError" in str(running.log()))
+    until(lambda: "ValueError" in str(own_sidecar.log()))

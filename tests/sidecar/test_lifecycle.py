@@ -8,6 +8,7 @@ from contextlib import suppress
 import pytest
 
 from opencode_permits._sidecar import logs
+from tests.harness.patched import patch_command
 from tests.harness.wait import until
 
 
@@ -29,10 +30,13 @@ def test_it_exits_when_unused_but_not_under_a_lease(sidecar):
 
 
 def test_a_source_that_never_answers_does_not_hold_up_the_exit(sidecar):
-    process, config = sidecar.start(), sidecar.folder / "opencode.json"
-    os.mkfifo(config)
-    query = {"files": [str(config)], "content": None, "folder": str(sidecar.folder), "memory": 1}
-    sidecar.connect().send("_process.limit", pool=None, **query)
+    os.mkfifo(config := sidecar.folder / "pipe")
+    stuck = "checkouts.repository_of = lambda folder: open(folder).read()"
+    patch_command(sidecar, f"from opencode_permits._machine.system import checkouts; {stuck}")
+    process = sidecar.start()
+    sidecar.connect().send(
+        "_host.attach", project=str(config), options={"auto": True}, ancestors=[]
+    )
 
     def open_once_it_is_read():
         with suppress(OSError):

@@ -2,11 +2,13 @@
 
 import re
 import time
+from contextlib import suppress
 
 import click
 
-from .._home import store_file
-from .output import json_option, print_json
+from .._errors import PermitsError, SidecarUnavailableError
+from .._home import read_endpoint, store_file
+from .output import json_option, print_json, tell
 
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 24 * 3600}
 
@@ -38,8 +40,8 @@ def report(seconds: float, as_json: bool) -> None:
       opencode-permits report --json | jq '.pools[0]'
     """
     from .._history.report import build
+    from .._history.report_text import report_text
     from .._store.archive import open_archive
-    from .report_text import report_text
 
     now = time.time()
     with open_archive(store_file()) as archive:
@@ -58,6 +60,21 @@ def metrics() -> None:
     Example, for node_exporter's textfile collector:
       opencode-permits metrics > permits.tmp && mv permits.tmp permits.prom
     """
-    from .prometheus import exposition
+    from .._client.connection import call_on
+    from .._client.dial import dial
+    from .._history.metrics import exposition
+    from .._store.archive import EVER, open_archive
+    from .._timing import patience
 
-    click.echo(exposition(), nl=False)
+    totals, pools = [], None
+    try:
+        with open_archive(store_file()) as archive:
+            totals = archive.sums(EVER)
+    except PermitsError as error:
+        tell(f"the counters are left out: {error}")
+    with suppress(SidecarUnavailableError), dial(read_endpoint()) as socket:
+        try:
+            pools = call_on(socket, "lease.list", wait=patience())["pools"]
+        except PermitsError as error:
+            tell(f"the gauges are left out: {error}")
+    click.echo(exposition(totals, pools), nl=False)

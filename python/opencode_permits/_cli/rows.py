@@ -16,9 +16,9 @@ Listing = dict[str, list[Json]]
 @dataclass
 class Row:
     entry: Json
-    """The one that it waits in, or else the last that it was granted."""
+    """The entry in which the work waits, or else the last one that it was granted."""
     pools: list[str] = field(default_factory=list)
-    """Those that it holds."""
+    """The pools that the work holds."""
     is_waiting: bool = False
     pid: int | None = None
     memory: float | None = None
@@ -37,7 +37,7 @@ class Row:
 
     @property
     def reason(self) -> str:
-        """A sidecar of release 0.1.0 gives only the names of the pools."""
+        """A waiter on another machine comes with only the names of its pools."""
         return printable(self.entry.get("reason") or ", ".join(self.entry["waitingFor"]))
 
 
@@ -64,7 +64,11 @@ def rows_of(listing: Listing, trees: list["Tree"]) -> tuple[list[Row], list[Row]
 
 
 def _work_of(entry: Json) -> object:
-    """An id is unique only on its connection, and a command takes a second one after a prompt."""
+    """What the entries of one call have in common.
+
+    The id will not do: it is unique only on its connection, and a command gets a second id after a
+    permission prompt.
+    """
     return entry["session"] or entry["id"], entry["tool"], entry["ticket"]
 
 

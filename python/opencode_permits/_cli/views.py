@@ -5,11 +5,10 @@ from pathlib import PurePath
 from typing import TYPE_CHECKING
 
 from rich.console import ConsoleDimensions, Group, RenderableType
-from rich.table import Column, Table
 from rich.text import Text
 
+from .._history.tables import shortened, table
 from .._text import duration, printable, some
-from .cells import shortened
 from .rows import Json, Listing, Row, fullness, is_worth_showing, rows_of
 
 if TYPE_CHECKING:
@@ -104,22 +103,10 @@ def top_frame(
     parts: list[RenderableType] = [Text(f"opencode-permits {stats['version']}: {summary}", "bold")]
     for (headings, rows), room in zip(sections, shares, strict=True):
         shown = rows if len(rows) <= room else rows[: room - 1]
-        parts += [Text(), _table(headings, shown)]
+        parts += [Text(), table(headings, shown)]
         if len(shown) < len(rows):
             parts.append(Text(f"and {len(rows) - len(shown)} more"))
     return Group(*parts)
-
-
-def _table(headings: list[str], rows: list[list[str]]) -> Table:
-    """The columns marked * share the width that the others leave, by their stars."""
-    columns = (
-        Column(heading.rstrip("*"), no_wrap=True, ratio=heading.count("*") or None)
-        for heading in headings
-    )
-    table = Table(*columns, box=None, expand=True, pad_edge=False, header_style="bold")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    return table
 
 
 def _pool_cells(pool: Json, waits: Json | None) -> list[str]:

@@ -1,16 +1,22 @@
 """The limit to name when the caller gives none: from the environment, the config or memory."""
 
+import json
 import os
 import time
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import psutil
 
+from .._config.installed import installed_host, remembered_host
 from .._config.paths import CONTENT_VARIABLE, FOLDER_VARIABLE
 from .._config.shared import URL_VARIABLE
 from .._errors import PermitsError
 from .._machine.system import cgroups
+
+if TYPE_CHECKING:
+    from .._config.reading import Ask
 
 TURNS_VARIABLE = "OPENCODE_MAX_CONCURRENT_TURNS"
 
@@ -30,23 +36,26 @@ def limit_in_environment(pool: str | None) -> tuple[int, str] | None:
 
 def limit_query(pool: str | None) -> dict[str, object]:
     """The params of `_process.limit`, with which the sidecar works out the limit."""
-    return {"pool": pool, "memory": usable_memory(), **config_query()}
+    return {"pool": pool, "memory": usable_memory(), **_query(remembered_host)}
 
 
 def config_query() -> dict[str, object]:
     """The options that apply to this process, for the sidecar to check."""
-    from .._config.reading import entry_for_processes, shares  # Slow to import.
+    return _query(installed_host)
 
-    entry = entry_for_processes()
-    query: dict[str, object] = {
-        # Which config counts, and what its placeholders mean, depends on this environment.
-        "files": [],
-        "content": entry.handed_over() if entry else None,
-        "folder": str(Path.cwd()),
-    }
-    if (url := os.environ.get(URL_VARIABLE)) and shares(entry):  # release 0.1.0 would refuse it
-        query["sharedUrl"] = url
-    return query
+
+def _query(ask: "Ask") -> dict[str, object]:
+    """They are read here, since the configs and their placeholders depend on this environment."""
+    from .._config.reading import entry_for_processes  # Slow to import.
+
+    if (entry := entry_for_processes(ask)) is None:
+        return {}
+    try:
+        json.dumps(entry.options, allow_nan=False)
+    except ValueError:  # The sidecar could not parse the request, nor say which config is at fault.
+        raise PermitsError(f"{entry.document.name}: a number in the options is too large") from None
+    url = os.environ.get(URL_VARIABLE) or None
+    return {"options": entry.options, "source": entry.document.name, "sharedUrl": url}
 
 
 def may_share() -> bool:
@@ -62,7 +71,7 @@ def may_share() -> bool:
 def _shares(*_key: object) -> bool:
     from .._config.reading import shares_here  # Slow to import, and not always needed.
 
-    return shares_here()
+    return shares_here(remembered_host)
 
 
 def usable_memory(root: Path = cgroups.ROOT) -> int:

@@ -5,17 +5,15 @@ A waiting `run` reads configs too, so pydantic is imported only where options ar
 
 import json
 import re
-from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from .._errors import PermitsError
 from .._text import printable, some
 from . import jsonc
-from .packages import NAME, is_ours, place_of
-from .paths import CONTENT_VARIABLE
+from .packages import is_ours, place_of
 from .placeholders import Filled, escaped, fill
 from .shared import redacted
 
@@ -26,7 +24,6 @@ ListName = Literal["plugin", "plugins"]  # Both hosts read "plugin"; only v2 rea
 LISTS: tuple[ListName, ...] = ("plugin", "plugins")
 
 _SHAPES = {"plugin": "[PACKAGE, OPTIONS]", "plugins": '{"package": PACKAGE, "options": OPTIONS}'}
-_SOURCE = "$source"
 
 
 class Listing(NamedTuple):
@@ -41,7 +38,7 @@ class Listing(NamedTuple):
 
     @property
     def id(self) -> object:
-        """The same each time that the file is read."""
+        """Tells this entry from others, and is the same each time that the file is read."""
         return self.document.name, self.keys
 
     @property
@@ -58,7 +55,7 @@ class Listing(NamedTuple):
 
     @property
     def written_place(self) -> str:
-        """`place`, for a message."""
+        """`place` for a message, or the package as written if it has a placeholder."""
         return str(self.place) if self.written == self.package else self.written
 
     def concealed(self, text: str) -> str:
@@ -71,23 +68,9 @@ class Listing(NamedTuple):
         return text.replace(self.package, self.written)
 
     def checked(self) -> "Options":
-        from .validate import validate
+        from .validate import validate_from
 
-        try:
-            return validate(self.options)
-        except PermitsError as error:
-            faults = (f"{self.document.name}: {fault}" for fault in str(error).splitlines())
-            raise PermitsError("\n".join(faults)) from None
-
-    def handed_over(self) -> str:
-        """A config of only this entry, with its placeholders filled in, for `read_ours`.
-
-        The file's name goes inside it, because a released sidecar would refuse a new parameter.
-        """
-        text, keys = self.document.filled.text, self.options_keys
-        options = text[slice(*jsonc.find(text, keys))] if keys else "{}"
-        source = json.dumps(self.document.name)
-        return f'{{"{_SOURCE}": {source}, "plugin": [["{NAME}", {options}]]}}'
+        return validate_from(self.document.name, self.options)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +92,7 @@ class Document:
 
     @classmethod
     def parse(cls, text: str, name: str, folder: Path, *, to_edit: bool = False) -> "Document":
-        """A config can be edited even where a variable that it needs is not set."""
+        """With `to_edit`, an unset variable outside quotes reads as null, and is no error."""
         filled = fill(text, folder)
         try:
             return cls._of(text, name, folder, filled)
@@ -176,48 +159,8 @@ class Document:
         )
 
 
-def read_all(files: Iterable[Path], content: str | None, folder: Path) -> list[Document]:
-    documents = [Document.read(file) for file in files]
-    return [*documents, Document.parse(content, CONTENT_VARIABLE, folder)] if content else documents
-
-
-def read_leniently(files: Iterable[Path], content: str | None, folder: Path) -> list[Document]:
-    """As `read_all`, but a broken config is skipped if it cannot be listing the plugin."""
-    documents = []
-    sources: list[Path | str] = [*files, content] if content else [*files]
-    for source in sources:
-        try:
-            if isinstance(source, Path):
-                document = Document.read(source)
-            else:
-                document = Document.parse(source, CONTENT_VARIABLE, folder)
-            document.listings()
-            documents.append(document)
-        except PermitsError:
-            if may_list_us(source, folder):
-                raise
-    return documents
-
-
-def read_ours(files: Iterable[Path], content: str | None, folder: Path) -> list[Document]:
-    """What a client gave the sidecar: `Listing.handed_over`, or from release 0.1.0, its configs."""
-    if content and content.startswith(f'{{"{_SOURCE}"'):
-        # It is not filled in again: a value is text, even if it looks like a placeholder.
-        document = Document._of(content, CONTENT_VARIABLE, folder, Filled(content))
-        return [replace(document, name=str(document.data[_SOURCE]))]
-    return read_leniently(files, content, folder)
-
-
-def in_force(documents: list[Document]) -> "Options":
-    """opencode does not merge a plugin's options: the last config that lists it decides."""
-    from .options import Options
-
-    listings = [listing for document in documents for listing in document.listings()]
-    return listings[-1].checked() if listings else Options()
-
-
 def _explain(error: json.JSONDecodeError, text: str, filled: Filled) -> str:
-    """The place is in the file as written, and no variable's value or password is shown."""
+    """Gives the line and column in the file as written, and no variable's value or password."""
     at = filled.as_written(error.pos)
     lines = re.split(r"\r\n?|\n", text[:at])
     rest = re.split(r"[\r\n]", text[at:], maxsplit=1)[0]
@@ -231,19 +174,6 @@ def _explain(error: json.JSONDecodeError, text: str, filled: Filled) -> str:
         if hole.start == hole.end <= error.pos and not filled.text[hole.end : error.pos].strip()
     ]
     return message + (f"; {some(empty)} has no value here" if empty else "")
-
-
-def may_list_us(source: Path | str, folder: Path) -> bool:
-    if isinstance(source, Path):
-        # Without its NULs, a file that was saved as UTF-16 still shows what it lists.
-        text, folder = _bytes_of(source).replace(b"\0", b"").decode(errors="ignore"), source.parent
-    else:
-        text = source
-    with suppress(PermitsError):
-        return bool(Document.parse(text, "", folder, to_edit=True).listings())
-    # It is broken, so any text between two quotes could have been meant as the plugin's path.
-    pieces = set(re.split("[\"'“”]", text))
-    return NAME in text or any(is_ours(piece, folder) for piece in pieces)
 
 
 def _bytes_of(path: Path) -> bytes:

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import time
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from .._home import home, make_home, write_atomically
@@ -36,25 +37,41 @@ def host_of(version: Version | None) -> Host | None:
 
 
 def installed_host() -> Host | None:
-    """Asks once for a crowd of `run`s, which would otherwise all start an opencode at once."""
-    if (path := shutil.which("opencode")) is None:
-        return None
-    try:
-        program = f"{path} {Path(path).stat().st_ctime_ns}"
-        version = _kept(program)
-        if version is None:
-            from filelock import FileLock  # It imports asyncio, which a waiting `run` does without.
+    """The opencode on PATH. Unlike `remembered_host`, this writes nothing."""
+    program = _program()
+    return host_of(_version(program, time.time() // _KEPT_SECONDS)) if program else None
 
-            make_home()
-            with FileLock(home() / "opencode-version.lock", timeout=40):
-                version = _kept(program)
-                if version is None:
-                    version = version_of() or ()
-                    answer = {"program": program, "at": time.time(), "version": version}
-                    write_atomically(home() / _FILE, json.dumps(answer).encode())
+
+def remembered_host() -> Host | None:
+    """Asks once for a crowd of `run`s, which would otherwise all start an opencode at once."""
+    if (program := _program()) is None:
+        return None
+    if (version := _kept(program)) is not None:
+        return host_of(version or None)
+    from filelock import FileLock  # It imports asyncio, which a waiting `run` does without.
+
+    try:
+        make_home()
+        with FileLock(home() / "opencode-version.lock", timeout=40):
+            if (version := _kept(program)) is None:
+                version = version_of() or ()
+                answer = {"program": program, "at": time.time(), "version": version}
+                write_atomically(home() / _FILE, json.dumps(answer).encode())
     except OSError:  # The state folder cannot be written.
-        version = version_of()
+        return installed_host()
     return host_of(version or None)
+
+
+def _program() -> str | None:
+    """Changes when opencode is replaced."""
+    with suppress(OSError):
+        return (path := shutil.which("opencode")) and f"{path} {Path(path).stat().st_ctime_ns}"
+    return None
+
+
+@lru_cache(maxsize=1)  # `top` asks for each frame.
+def _version(program: str, _minute: float) -> Version | None:
+    return version_of() if (kept := _kept(program)) is None else kept or None
 
 
 def _kept(program: str) -> Version | None:

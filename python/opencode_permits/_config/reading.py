@@ -1,22 +1,24 @@
-"""The configs that apply in the working folder, as the installed opencode reads them."""
+"""The configs that apply in the working folder, as the installed opencode reads them.
+
+A config that this opencode reads and that cannot be parsed is an error, whatever it seems to hold.
+It may set a limit, and nobody can tell from broken text that it does not.
+"""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._errors import PermitsError
-from .document import Document, Listing, read_all, read_leniently
+from .document import Document, Listing
 from .hosts import bare_names, choice_of, global_list, hidden_by, is_ours_alone, unloadable
 from .installed import installed_host
 from .paths import CONTENT_VARIABLE, Host, config_files, files_of, managed_files, working_folder
-from .placeholders import fill
 
 if TYPE_CHECKING:
     from .options import Options
 
-Reader = Callable[[Iterable[Path], str | None, Path], list[Document]]
+Ask = Callable[[], Host | None]
 
 
 class Reading(NamedTuple):
@@ -47,7 +49,7 @@ class Reading(NamedTuple):
         return [f"{each.document.name}: {why}" for each, why in self.ignored + self._unread()]
 
     def surprises(self) -> Iterator[str]:
-        """What the user would not expect from the order of the configs, given that one holds."""
+        """Warnings about entries and lists that do not count as the user would expect."""
         if not self.in_force:
             return
         for listing, why in self.ignored + self._unread():
@@ -84,18 +86,21 @@ class Reading(NamedTuple):
         return found
 
 
-def read_as(host: Host, read: Reader = read_all) -> Reading:
-    folder = working_folder()
-    documents = read(files_of(host), os.environ.get(CONTENT_VARIABLE), folder)
-    documents += read(managed_files(host), None, folder)
+def read_as(host: Host, *, to_edit: bool = False) -> Reading:
+    documents = [Document.read(file, to_edit=to_edit) for file in files_of(host)]
+    if content := os.environ.get(CONTENT_VARIABLE):
+        documents.append(
+            Document.parse(content, CONTENT_VARIABLE, working_folder(), to_edit=to_edit)
+        )
+    documents += [Document.read(file, to_edit=to_edit) for file in managed_files(host)]
     return Reading(host, documents, *choice_of(host, documents))
 
 
-def read_here(host: Host | None = None, read: Reader = read_all) -> Reading:
+def read_here(host: Host | None = None, *, to_edit: bool = False) -> Reading:
     """With no opencode to ask, it is v1's reading, unless only v2 would load the plugin."""
     if host := host or installed_host():
-        return read_as(host, read)
-    v1, v2 = read_as("v1", read), read_as("v2", read)
+        return read_as(host, to_edit=to_edit)
+    v1, v2 = read_as("v1", to_edit=to_edit), read_as("v2", to_edit=to_edit)
     if v1.in_force is None:
         return v2 if v2.in_force else v1
     return v1._replace(
@@ -111,32 +116,23 @@ def shares(listing: Listing | None) -> bool:
     return any(_members(limit).get("scope") == "shared" for limit in limits)
 
 
-def shares_here() -> bool:
-    try:
-        return shares(_entry_by(shares))
-    except PermitsError:
-        # No entry can be read. Those who may have meant to share go on to meet the error, and the
-        # others keep the limits that they give themselves.
-        texts = [os.environ.get(CONTENT_VARIABLE, "")]
-        with suppress(PermitsError):
-            for file in (*config_files(), *managed_files("v1"), *managed_files("v2")):
-                with suppress(OSError):
-                    texts.append(fill(file.read_text("utf-8", "replace"), file.parent).text)
-        return any('"shared"' in text for text in texts)
+def shares_here(ask: Ask) -> bool:
+    """`ask` says which opencode is installed."""
+    return shares(_entry_by(shares, ask))
 
 
-def entry_for_processes() -> Listing | None:
+def entry_for_processes(ask: Ask) -> Listing | None:
     """The entry from which the sidecar works out a process's limit."""
-    return _entry_by(_limits_for_processes)
+    return _entry_by(_limits_for_processes, ask)
 
 
-def _entry_by(what_matters: Callable[[Listing | None], object]) -> Listing | None:
+def _entry_by(what_matters: Callable[[Listing | None], object], ask: Ask) -> Listing | None:
     """Asking opencode for its version costs memory, so that is done only if the answer matters."""
     with suppress(PermitsError):  # The fault may be in a file that the installed host never reads.
-        v1, v2 = read_as("v1", read_leniently).in_force, read_as("v2", read_leniently).in_force
+        v1, v2 = read_as("v1").in_force, read_as("v2").in_force
         if what_matters(v1) == what_matters(v2):
             return v1 or v2
-    return read_here(read=read_leniently).in_force
+    return read_here(ask()).in_force
 
 
 def _limits_for_processes(listing: Listing | None) -> object:

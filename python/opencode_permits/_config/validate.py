@@ -22,6 +22,15 @@ def validate(raw: object) -> Options:
         raise PermitsError("\n".join(map(_explain, error.errors()))) from None
 
 
+def validate_from(source: str, raw: object) -> Options:
+    """As `validate`, but each fault starts with the name of the config that has it."""
+    try:
+        return validate(raw)
+    except PermitsError as error:
+        faults = (f"{source}: {fault}" for fault in str(error).splitlines())
+        raise PermitsError("\n".join(faults)) from None
+
+
 def _explain(fault: ErrorDetails) -> str:
     keys = [str(key) for key in fault["loc"] if key != "[key]"]
     if fault["type"] == "extra_forbidden":
@@ -39,7 +48,7 @@ def _explain(fault: ErrorDetails) -> str:
         fix = fault["msg"]
     value = printable(redacted(json.dumps(fault["input"], ensure_ascii=False)), 60)
     if keys[:1] == ["shared"] and keys[1:] != ["namespace"]:
-        value = "not valid"  # what is no URL may still be a password
+        value = "not valid"  # Even text that is not a URL may hold a password.
     return f"{printable('.'.join(keys)) or 'options'} is {value}: {fix}"
 
 

@@ -14,11 +14,12 @@ from .._store.tallies import NO_POOL, OTHER, Tally
 
 Topics = Mapping[str, list[Tally]]
 
-# Less than these is not worth a change.
+# With less waiting or fewer refusals than these, no change is suggested.
 _LEAST_SECONDS = 5.0
 _LEAST_REFUSALS = 3
-# An imposed limit counts as the next in line if it cost this share of what the user's own did.
-_NEXT_IN_LINE = 0.2
+# Raising the user's limit would only move the queue, if work already waits this share as long for
+# the machine or a provider.
+_NEXT_BOTTLENECK = 0.2
 
 
 class Suggestion(NamedTuple):
@@ -53,7 +54,7 @@ def suggestion(topics: Topics) -> Suggestion | None:
 
 
 def _for_refusals(refusals: list[Tally]) -> Suggestion | None:
-    # A pool with no `latest` finds its own limit already.
+    # `latest` is None for a pool that already learns its limit, which needs no advice.
     unheeded = [
         each
         for each in refusals
@@ -106,7 +107,7 @@ def _for_a_users_limit(top: Tally, topics: Topics) -> Suggestion | None:
     # More subagents make more requests, but more commands at once do not.
     imposers = ("machine", "provider") if is_subagents else ("machine",)
     imposed = [each for each in topics["pool"] if each.reason in imposers]
-    if sum(each.seconds for each in imposed) >= _NEXT_IN_LINE * top.seconds:
+    if sum(each.seconds for each in imposed) >= _NEXT_BOTTLENECK * top.seconds:
         full = max(imposed, key=lambda each: each.seconds).name
         return Suggestion(top.name, f"{text} Leave it: more work would only queue for {full}.")
     if is_subagents and _too_many(topics["refusal"]):

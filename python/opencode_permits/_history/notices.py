@@ -17,7 +17,7 @@ NOTICE_AFTER = 2.0
 # Each toast is a message of its own, so a thousand at once would hold up other clients.
 _TOASTS_AT_ONCE = 10
 _MOST_ROWS = 3
-# Every hand-off moves every place, so the lines of a great crowd are written less often.
+# Each grant changes every waiter's place in line, so many sessions' lines are written less often.
 _SESSIONS_A_SECOND = 400
 _MOVES_A_QUEUE = events.Queued, events.Granted, events.Dropped
 

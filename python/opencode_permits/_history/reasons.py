@@ -38,7 +38,7 @@ class Reason(NamedTuple):
 
 
 class Reasons:
-    """Good for one instant. Most waiters wait for the same few pools, so each is put only once."""
+    """Describes each pool only once, since most waiters share a few. Make a new one each time."""
 
     def __init__(self, scheduler: Scheduler) -> None:
         self._scheduler = scheduler
@@ -47,21 +47,21 @@ class Reasons:
     def of(self, waiter: Stage) -> Reason:
         if blocked_by := self._scheduler.blocked_by(waiter):
             pool = blocked_by[0]
-            # Of a shared pool's line, this ledger knows only this machine's part.
+            # A place in a shared pool is unknown, since other machines' waiters are not here.
             place = None if pool.key.shared else pool.ahead_of(waiter) + 1
             return Reason(place, *self._state_of(pool))
         return Reason(None, wording.RECOVERING)
 
 
 def what(about: About) -> str:
-    """For someone who knows the session. "Primary" is opencode's word for the usual request."""
+    """Names work without its session. "Primary", opencode's word for the usual request, is cut."""
     if _is_subagent(about) and about.title:
         return f'subagent "{printable(about.title, 28)}"'
     return printable(about.label.removeprefix("primary "), 40)
 
 
 def _is_subagent(about: About) -> bool:
-    """And not the call that started one, whose label on v2 is the tool's name."""
+    """False for the call that started a subagent, whose label on v2 is the tool's name."""
     return about.tool == "subagent" != about.label
 
 

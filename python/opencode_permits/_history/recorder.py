@@ -86,12 +86,12 @@ class Recorder:
                 self._refused[request] = pool, now
 
     def _count_refusal(self, pool: str, refusal: Refusal, limit: int | None) -> None:
-        """`limit` is None if the pool finds its own."""
+        """`limit` is None if the pool learns its limit."""
         self._store.add([Tally("refusal", pool, reason=refusal.meaning.name.lower(), latest=limit)])
 
 
 def _ending(outcome: Outcome | None) -> str:
-    """With no outcome the work goes on without the stage, as when a warm-up takes too long."""
+    """Work with no outcome has skipped the wait and goes on, as when a warm-up takes too long."""
     if outcome is None:
         return "granted"
     return "timeout" if outcome.status == Code.TIMED_OUT else "interrupt"

@@ -39,7 +39,7 @@ class Waits:
         self._moved = False
         self._new: set[Stage] = set()
         self._to_revisit: list[Stage] = []
-        # Waiters share these tuples, and most never have other causes, so a queue costs little.
+        # What holds each waiter up now. Waiters share these tuples, so a long queue costs little.
         self._causes: dict[Stage, tuple[Cause, ...]] = {}
         self._charged: dict[Stage, dict[Cause, float]] = {}
 
@@ -108,7 +108,7 @@ def _set_by(pool: Pool[Stage]) -> str:
         return "override"
     if kind in MACHINE_KINDS:
         return "machine"
-    # With no limit at all, what holds a request up is one that runs alone after an overflow.
+    # A pool with no limit (0) holds requests up only while one is sent alone after an overflow.
     if kind in MODEL_KINDS and pool.limit in (room.limit, 0):
         return "provider"
     return "run" if kind == "turn" else "user"

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .._cli.output import say
-from .._config.document import Document, Listing, ListName, may_list_us, read_leniently
+from .._config.document import Document, Listing, ListName
 from .._config.hosts import bare_names, global_list, hidden_by, unloadable
 from .._config.packages import (
     NAME,
@@ -22,6 +22,7 @@ from .._config.paths import (
     FOLDER_VARIABLE,
     PACKAGE_VARIABLE,
     Host,
+    config_files,
     files_in,
     files_of,
     global_files,
@@ -93,7 +94,7 @@ def unlist_plugin(project: bool, host: Host | None) -> None:
         where = "this folder's config" if project else "the global config"
         say(f"The plugin is not listed in {where}")
     with suppress(PermitsError):
-        if in_force := read_here(host, read_leniently).in_force:
+        if in_force := read_here(host, to_edit=True).in_force:
             say(f"It is still listed in {in_force.document.name}")
 
 
@@ -105,19 +106,16 @@ def _files(project: bool) -> list[Path]:
 
 
 def _documents(project: bool, host: Host | None) -> list[Document]:
-    """A damaged file is left out, unless what it holds could change what is to be done."""
+    """A damaged file is an error if opencode reads it. Otherwise it is left out."""
     documents = []
     for file in filter(Path.is_file, _files(project)):
         try:
             document = Document.read(file, to_edit=True)
             document.listings()
             documents.append(document)
-        except PermitsError as error:
-            # On v1, any global file may have the one "plugin" list that counts.
-            if (host == "v1" and file in global_files()) or may_list_us(file, file.parent):
+        except PermitsError:
+            if file in (files_of(host) if host else config_files()):
                 raise
-            if file in files_of(host or "v1"):
-                say(f"warning: opencode may not start until this is mended: {error}", err=True)
     return documents
 
 
@@ -161,7 +159,7 @@ def _entry_in(document: Document, host: Host | None) -> Listing | None:
 def _entry_to_copy(documents: list[Document], project: bool, host: Host | None) -> Listing | None:
     """For a project, the one that holds. Else a global one that is where the host does not look."""
     if project:
-        return read_here(host, read_leniently).in_force
+        return read_here(host, to_edit=True).in_force
     return next((each.listings()[-1] for each in reversed(documents) if each.listings()), None)
 
 
@@ -236,7 +234,7 @@ def _as_entry(spec: str, folder: Path) -> str:
 def _aftermath(document: Document, host: Host | None) -> list[str]:
     """Anything that keeps the entry in `document` from counting in the working folder."""
     try:
-        reading = read_here(host, read_leniently)
+        reading = read_here(host)
     except PermitsError as error:
         return [str(error)]
     if faults := reading.faults():

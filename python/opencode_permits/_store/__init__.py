@@ -1,4 +1,5 @@
 """`store.sqlite`, in which what was learnt and what happened outlast the sidecar.
 
-The sidecar writes it through `store.py`. Commands only read it, through `archive.py`.
+Only the sidecar writes it, through `Store`. Commands open it read-only: `archive.py` gives them the
+tallies, and `ReadOnlyStore` what was learnt.
 """

@@ -1,9 +1,11 @@
-"""Reads the tallies, for commands. It needs no sidecar, and imports nothing that is slow to."""
+"""Reads the store for a command. It needs no sidecar, and never changes the file."""
 
+import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from .._errors import PermitsError
@@ -28,7 +30,7 @@ class Archive:
         self._database = database
 
     def window(self, since: float, now: float) -> Window:
-        """By the minute if minutes go back that far. It begins later if not even hours do."""
+        """Minutes if they are kept back to `since`, or else hours, from the oldest that is kept."""
         horizons = dict(self._database.execute("SELECT step, start + 0 FROM horizons"))
         oldest = {step: max(now - kept, horizons.get(step) or 0) for step, kept in KEPT_FOR.items()}
         step = MINUTE if since >= oldest[MINUTE] else HOUR
@@ -62,36 +64,40 @@ class Archive:
 
 @contextmanager
 def open_archive(path: Path) -> Iterator[Archive]:
+    with read_only(path) as database:
+        yield Archive(database)
+
+
+@contextmanager
+def read_only(path: Path) -> Iterator[sqlite3.Connection]:
     """A store that does not exist yet reads as an empty one, and is not created."""
     try:
-        with closing(_connect(path) or _empty()) as database:
-            yield Archive(database)
+        with ExitStack() as stack:
+            database = _open(path, stack) if path.exists() else None
+            if database is None or not database.execute(EXISTS).fetchone():
+                database = stack.enter_context(closing(sqlite3.connect(":memory:")))
+                database.executescript(SCHEMA)
+            yield database
     except (OSError, sqlite3.OperationalError) as error:
         raise PermitsError(f"cannot read {path} ({getattr(error, 'strerror', error)})") from None
     except sqlite3.DatabaseError as error:
         raise PermitsError(f"{path} is damaged ({error}); delete it to start afresh") from None
 
 
-def _connect(path: Path) -> sqlite3.Connection | None:
-    if not path.exists():
-        return None
-    # With "ro", SQLite could not roll back what a killed sidecar had half written.
-    database = sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True)
+def _open(path: Path, stack: ExitStack, mode: str = "ro") -> sqlite3.Connection:
+    uri = f"{path.absolute().as_uri()}?mode={mode}"
+    database = stack.enter_context(closing(sqlite3.connect(uri, uri=True)))
     try:
         database.execute("BEGIN")  # so that every query sees the same moment
         [found] = database.execute("PRAGMA user_version").fetchone()
-        if found > FORMAT:
-            raise PermitsError(f"{path} is of a later release's format {found}; upgrade to read it")
-        if database.execute(EXISTS).fetchone():
-            return database
-    except BaseException:
-        database.close()
-        raise
-    database.close()
-    return None
-
-
-def _empty() -> sqlite3.Connection:
-    database = sqlite3.connect(":memory:")
-    database.executescript(SCHEMA)
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_READONLY_ROLLBACK:
+            raise
+        # A sidecar was killed as it wrote. SQLite must undo that write, so it is given a copy.
+        copy = Path(stack.enter_context(TemporaryDirectory()), path.name)
+        for suffix in ("-journal", ""):
+            shutil.copyfile(f"{path}{suffix}", f"{copy}{suffix}")
+        return _open(copy, stack, "rw")
+    if found > FORMAT:
+        raise PermitsError(f"{path} is of a later release's format {found}; upgrade to read it")
     return database

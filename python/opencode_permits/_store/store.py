@@ -14,29 +14,21 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from pydantic import TypeAdapter, ValidationError
 from pydantic_core import to_json
 
+from .._errors import PermitsError
 from . import tallies
 from .tallies import FORMAT, Tally
 
 if TYPE_CHECKING:
     import sqlite3
 
-_SCHEMA = f"""
-    BEGIN IMMEDIATE;
-    CREATE TABLE IF NOT EXISTS learnt (
-        kind TEXT, name TEXT, value TEXT, clock REAL, saved REAL, lapses REAL,
-        PRIMARY KEY (kind, name)
-    );
-    {tallies.SCHEMA}
-    PRAGMA user_version = {FORMAT};
-    COMMIT;
-"""
+_SCHEMA = f"BEGIN IMMEDIATE; {tallies.SCHEMA} PRAGMA user_version = {FORMAT}; COMMIT;"
 # Neither the start nor the exit waits longer than this for a disk.
 _PATIENCE = 1.0
 _BETWEEN_WRITES = 0.1
 # Tallies are in no hurry, and a write costs much the same for one as for a hundred.
 _BETWEEN_TALLIES = 0.4
 _BETWEEN_PRUNINGS = 60.0
-# What waits for a stuck disk is dropped beyond this, which is enough for 10,000 waits at once.
+# While the disk is stuck, rows beyond this many are dropped. It is enough for 10,000 waits at once.
 MOST_PENDING = 50_000
 
 T = TypeVar("T")
@@ -51,6 +43,8 @@ class _Row(NamedTuple):
 
 
 class Store:
+    _waits_for_disk: float | None = _PATIENCE
+
     def __init__(self, path: Path, clock: Callable[[], float]) -> None:
         self.trouble: str | None = None
         self._path = path
@@ -67,16 +61,19 @@ class Store:
         if path.exists():
             reader = threading.Thread(target=self._load, daemon=True)
             reader.start()
-            reader.join(_PATIENCE)
+            reader.join(self._waits_for_disk)
 
     def warn_through(self, warn: Callable[[str], None]) -> None:
-        """It is told of each trouble, past or future, and may be called from any thread."""
+        """`warn` is told of each trouble, past or future, and may be called from any thread."""
         self._warn = warn
         if self.trouble:
             warn(self.trouble)
 
     def recall(self, kind: str, shape: type[T]) -> Iterator[tuple[str, T, float]]:
-        """Each name and value of a kind, and what to add to its times to make them this clock's."""
+        """The name and value of each row of a kind, and a shift in seconds.
+
+        Times in a value are by an earlier sidecar's clock. Adding the shift converts them to ours.
+        """
         rows = {name: row for (row_kind, name), row in self._loaded.items() if row_kind == kind}
         if not rows:
             return  # an adapter is slow to build, and this is on the way to the first grant
@@ -200,3 +197,27 @@ class Store:
         if trouble != self.trouble:
             self.trouble = trouble
             self._warn(trouble)
+
+
+class ReadOnlyStore(Store):
+    """What has been learnt, for a command to show. Even a damaged file is left as it is."""
+
+    _waits_for_disk = None
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path, time.monotonic)
+
+    def _start_writer(self) -> None:
+        pass
+
+    def _use(self, job: Callable[["sqlite3.Connection"], None]) -> None:
+        from .archive import read_only
+
+        try:
+            with read_only(self._path) as database:
+                job(database)
+        except PermitsError as error:
+            self.trouble = str(error)
+
+    def _complain(self, fault: str) -> None:
+        self.trouble = f"{self._path} {fault}"

@@ -22,14 +22,18 @@ OTHER = "(other)"
 
 MINUTE, HOUR, DAY = 60, 3600, 24 * 3600
 ALL_TIME = 0
-# By the length of a period, which the table calls its step.
+# How long sums are kept, by the length of their period. The table calls that length a step.
 KEPT_FOR = {MINUTE: 2 * DAY, HOUR: 30 * DAY}
 MOST_ROWS = 100_000
-# For each topic in one period.
+# How many names each topic may have in one period.
 MOST_NAMES = {MINUTE: 500, HOUR: 500, ALL_TIME: 100}
 _LONGEST_NAME = 256
 
 SCHEMA = """
+    CREATE TABLE IF NOT EXISTS learnt (
+        kind TEXT, name TEXT, value TEXT, clock REAL, saved REAL, lapses REAL,
+        PRIMARY KEY (kind, name)
+    );
     CREATE TABLE IF NOT EXISTS tallies (
         step INTEGER, start INTEGER, topic TEXT, name TEXT, project TEXT, reason TEXT,
         times INTEGER, seconds REAL, cpu_seconds REAL, most REAL, latest INTEGER, at REAL,

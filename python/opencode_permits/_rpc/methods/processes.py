@@ -34,7 +34,7 @@ class ProcessGranted(Granted):
 
 @method("_process.acquire")
 async def acquire(connection: Connection, params: ProcessAcquire) -> ProcessGranted:
-    """As lease.acquire, but it can take a turn, and it lends and borrows."""
+    """As lease.acquire, but it can take a turn, and can use a permit that an ancestor holds."""
     client = connection.client
     pool = TURNS if params.pool == TURNS else Named(params.pool)
     work = params.work_of(client, params.ancestors)
@@ -72,7 +72,7 @@ async def place(connection: Connection, params: Release) -> Place:
     number, cause = 1, wording.RECOVERING
     if pools := connection.services.scheduler.blocked_by(work.wait.stage):
         number, cause = pools[0].ahead_of(work.wait.stage) + 1, wording.full_pool(pools[0])
-        if pools[0].key.shared:  # this ledger knows only this machine's part of the line
+        if pools[0].key.shared:  # Its place is unknown, since other machines have waiters too.
             where = ", ".join(filter(None, [printable(pools[0].key, 60), pools[0].room.note]))
             return Place(text=f"in line for {where}")
     return Place(text=f"number {number} in line for {cause}")
@@ -95,7 +95,7 @@ class ConfiguredLimit(Answer):
 @method("_process.limit")
 async def configured_limit(connection: Connection, params: LimitQuery) -> ConfiguredLimit:
     """Checked here, so that each waiting `run` need not hold pydantic in memory."""
-    options = await params.options()
+    options = params.checked()
     if params.pool is None:
         limit, why = turn_limit(options.turn, params.memory)
         return ConfiguredLimit(limit=limit, why=why)

@@ -2,21 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CollectorRegistry, CounterMetricFamily, GaugeMetricFamily, Metric
 
-from .._client.connection import call_on
-from .._client.dial import dial
-from .._errors import PermitsError, SidecarUnavailableError
-from .._home import read_endpoint, store_file
 from .._pools import parse
-from .._store.archive import EVER, open_archive
 from .._store.tallies import ALL_TIME, MOST_NAMES, OTHER, Tally
 from .._text import printable
-from .._timing import patience
-from .output import tell
 
 _PREFIX = "opencode_permits_"
 # The name, the topic, the label for a tally's reason, and the help.
@@ -34,42 +28,20 @@ _GAUGES = {
 }
 
 
+@dataclass(eq=False)
 class _Collector:
-    def collect(self) -> Iterator[Metric]:
-        yield from _counters(_totals())
-        pools = _live_pools()
-        yield GaugeMetricFamily(
-            f"{_PREFIX}sidecar_up", "1 if a sidecar answers.", pools is not None
-        )
-        yield from _gauges(pools or [])
+    metrics: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.metrics
 
 
-def exposition() -> bytes:
+def exposition(totals: list[Tally], pools: list[dict[str, Any]] | None) -> bytes:
+    """`pools` are those of `lease.list`, or None if no sidecar answers."""
+    up = GaugeMetricFamily(f"{_PREFIX}sidecar_up", "1 if a sidecar answers.", pools is not None)
     registry = CollectorRegistry()
-    registry.register(_Collector())
+    registry.register(_Collector([*_counters(totals), up, *_gauges(pools or [])]))
     return generate_latest(registry)
-
-
-def _totals() -> list[Tally]:
-    try:
-        with open_archive(store_file()) as archive:
-            return archive.sums(EVER)
-    except PermitsError as error:
-        tell(f"the counters are left out: {error}")
-        return []
-
-
-def _live_pools() -> list[dict[str, Any]] | None:
-    try:
-        socket = dial(read_endpoint())
-    except SidecarUnavailableError:
-        return None
-    try:
-        with socket:
-            return list(call_on(socket, "lease.list", wait=patience())["pools"])
-    except PermitsError as error:
-        tell(f"the gauges are left out: {error}")
-        return None
 
 
 def _counters(totals: list[Tally]) -> Iterator[Metric]:

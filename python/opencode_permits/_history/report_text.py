@@ -5,12 +5,10 @@ from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 
-from rich.cells import cell_len
-
-from .._history.report import Row
 from .._pools import parse
 from .._text import duration, printable
-from .cells import shortened
+from .report import Row
+from .tables import plain_lines, table
 
 _WIDTH = 80
 _MOST_ROWS = 5
@@ -47,7 +45,7 @@ def _suggestion(suggestion: Row | None) -> list[str]:
 
 def _tables(report: Row) -> Iterator[list[str]]:
     yield _table(
-        ["POOL", ">WAITED", ">WAITS", ">LONGEST", ">LIMIT", "SET BY"],
+        ["~POOL", ">WAITED", ">WAITS", ">LONGEST", ">LIMIT", "SET BY"],
         [
             [
                 r["pool"],
@@ -60,15 +58,15 @@ def _tables(report: Row) -> Iterator[list[str]]:
     )
     yield _timeline(report["timeline"])
     yield _table(
-        ["PROJECT", ">WAITED", ">WAITS", ">LONGEST"],
+        ["~PROJECT", ">WAITED", ">WAITS", ">LONGEST"],
         [[_folder(r["project"]), *_waited(r)] for r in report["projects"]],
     )
     yield _table(
-        ["SESSION", ">WAITED", ">WAITS", ">LONGEST", "PROJECT"],
+        ["~SESSION", ">WAITED", ">WAITS", ">LONGEST", "~PROJECT"],
         [[r["session"], *_waited(r), _last_part(r["project"])] for r in report["sessions"]],
     )
     yield _table(
-        ["HEAVIEST COMMAND", ">MEMORY", ">CORES", ">RUNS", ">RAN FOR", "PROJECT"],
+        ["~HEAVIEST COMMAND", ">MEMORY", ">CORES", ">RUNS", ">RAN FOR", "~PROJECT"],
         [
             [
                 r["kind"],
@@ -82,21 +80,21 @@ def _tables(report: Row) -> Iterator[list[str]]:
         ],
     )
     yield _table(
-        ["REFUSED AT", ">TIMES", ">RETRIES", "WHY"],
+        ["~REFUSED AT", ">TIMES", ">RETRIES", "~WHY"],
         [
             [r["pool"], f"{r['count']:,}", f"{r['retries']:,}", _meanings(r["meanings"])]
             for r in report["refusals"]
         ],
     )
     yield _table(
-        ["LEARNT FOR", ">LIMIT", ">CHANGES", "FROM"],
+        ["~LEARNT FOR", ">LIMIT", ">CHANGES", "~FROM"],
         [
             [r["pool"], str(r["limit"]), f"{r['changes']:,}", r["learntFrom"]]
             for r in report["limits"]
         ],
     )
     yield _table(
-        ["RECLAIMED FROM", ">TIMES", "WHY"],
+        ["~RECLAIMED FROM", ">TIMES", "~WHY"],
         [[r["pool"], f"{r['count']:,}", r["reason"]] for r in report["reclaims"]],
     )
 
@@ -114,26 +112,12 @@ def _timeline(bars: list[Row]) -> list[str]:
         ]
         for bar in bars
     ]
-    return _table(["FROM", ">WAITED", "", "MOSTLY FOR"], rows, most=len(rows))
+    return _table(["FROM", ">WAITED", "", "~MOSTLY FOR"], rows, most=len(rows))
 
 
 def _table(headings: list[str], rows: list[list[str]], most: int = _MOST_ROWS) -> list[str]:
-    """A heading that starts with > is of a column of numbers, which is never cut."""
-    if not rows:
-        return []
-    numeric = [heading.startswith(">") for heading in headings]
-    cells = [[h.lstrip(">") for h in headings], *([*map(printable, row)] for row in rows[:most])]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    while sum(widths) + 2 * (len(widths) - 1) > _WIDTH:
-        widths[max(range(len(widths)), key=lambda n: (not numeric[n], widths[n]))] -= 1
-    lines = ["  ".join(map(_fit, row, widths, numeric)).rstrip() for row in cells]
+    lines = plain_lines(table(headings, rows[:most]), _WIDTH) if rows else []
     return [*lines, "and more, in --json"] if rows[most:] else lines
-
-
-def _fit(text: str, width: int, to_the_right: bool) -> str:
-    shown = shortened(text, width)
-    padding = " " * (width - cell_len(shown))
-    return padding + shown if to_the_right else shown + padding
 
 
 def _waited(row: Row) -> list[str]:
