@@ -1,5 +1,5 @@
 // Keeps a sidecar within reach for as long as one is needed, and reports an outage when none has
-// answered for too long. It knows nothing of work: that is its owner's, the link's.
+// answered for too long. It knows nothing of work, which its owner, the link, keeps.
 
 import { home, Launcher, PATIENCE_MS, readEndpoint } from "./launcher.ts";
 import { BUILDING } from "./package.js";
@@ -9,12 +9,12 @@ const STARTING = "waiting for the sidecar to start";
 const HANDSHAKE_MS = 3000;
 const NOTICE_AFTER_MS = 2000;
 const SHORTEST_PAUSE_MS = 50;
-// Long enough that hundreds of clients leave a start its core, and well within the time that a
-// new sidecar gives them to come back.
+// Hundreds of clients that dialled more often would take the CPU from the sidecar that is starting.
+// This is still well within the recovery pause, in which they must come back.
 const LONGEST_PAUSE_MS = 500;
-// An outage is remembered for this long after the last work has ended. Otherwise each step of a
-// turn would wait for the whole of PATIENCE_MS again.
-const LINGER_MS = 60_000;
+// In an outage, dialling goes on for this long after the last work has ended. So the next step of
+// a turn need not wait to learn whether there is a sidecar.
+const LINGER_MS = 6 * PATIENCE_MS;
 
 export interface Owner {
   needed(): boolean;
@@ -42,7 +42,10 @@ export class Connection {
   #dialling = false;
   #beating = false;
   #wasUp = false;
+  /** Whether an outage has been reported since a sidecar last answered. */
+  #hadOutage = false;
   #sawBuild = false;
+  #starting = false;
   #cause = "it did not start";
   #lastToken: string | undefined;
   #timer: ReturnType<typeof setTimeout> | undefined;
@@ -82,18 +85,21 @@ export class Connection {
 
   async #dial(): Promise<void> {
     this.#dialling = true;
+    this.#launcher.forget();
     let pause = SHORTEST_PAUSE_MS / 2;
     while (!this.rpc && this.#wanted()) {
-      // In this order, a start that is seen to be over has already given its address.
-      this.#launcher.look();
+      // Look before dialling: a start that has just finished has then written its address.
+      this.#starting = this.#launcher.isStarting();
       try {
         await this.#connect();
       } catch (error) {
         const missing = (error as NodeJS.ErrnoException).code === "ENOENT";
         this.#cause = missing ? "it did not start" : (error as Error).message;
         this.#launcher.launch();
-        // Patience is for a sidecar that may come back. With no Python, none is coming.
-        if (this.#launcher.build?.fault && !this.#wasUp) {
+        // Patience is for a sidecar that may come back. None is coming if there is no Python, or
+        // if starts still fail after an outage.
+        const { build, complaint } = this.#launcher;
+        if ((build?.fault && !this.#wasUp) || (complaint && this.#hadOutage)) {
           this.#silentMs = Math.max(this.#silentMs, PATIENCE_MS);
         }
         this.#report();
@@ -104,7 +110,7 @@ export class Connection {
       }
     }
     this.#dialling = false;
-    this.#launcher.forget();
+    this.#starting = this.#launcher.isStarting();
   }
 
   async #connect(): Promise<void> {
@@ -125,6 +131,7 @@ export class Connection {
     }
     this.rpc = rpc;
     this.#wasUp = true;
+    this.#hadOutage = false;
     this.#silentMs = 0;
     this.#cause = "it does not answer";
     this.#owner.up(rpc);
@@ -160,6 +167,7 @@ export class Connection {
     try {
       await this.#owner.heartbeat(rpc);
       this.confirmedAt = sentAt;
+      this.#hadOutage = false;
       this.#silentMs = 0;
     } catch {
       // The connection closed, which `#connect` has already arranged to handle.
@@ -169,7 +177,7 @@ export class Connection {
   }
 
   #report(): void {
-    const { starting, complaint } = this.#launcher;
+    const { complaint } = this.#launcher;
     const build = this.rpc ? undefined : this.#launcher.build;
     // The sidecar that follows a build has its own time to start.
     if (this.#sawBuild && build && !build.running && !build.fault) this.#silentMs = 0;
@@ -177,11 +185,13 @@ export class Connection {
 
     if (build?.running && !(build.doubt && this.#owner.mayGoWithout())) {
       if (this.#silentMs >= NOTICE_AFTER_MS) this.#owner.starting(BUILDING);
-    } else if (starting && !this.rpc) {
-      if (this.#silentMs >= NOTICE_AFTER_MS && !complaint) this.#owner.starting(STARTING);
+    } else if (this.#starting && !this.rpc && complaint === undefined) {
+      // Only the first start is waited for, or starts that keep failing would pass for a long one.
+      if (this.#silentMs >= NOTICE_AFTER_MS) this.#owner.starting(STARTING);
     } else if (this.#silentMs >= PATIENCE_MS) {
       const stuck = `${this.#cause}. Run \`opencode-permits stop\`; its log is in ${home()}`;
       const why = (!this.rpc && complaint) || stuck;
+      this.#hadOutage = true;
       this.#owner.unavailable(build?.doubt ?? `no sidecar for ${PATIENCE_MS / 1000} s: ${why}`);
     }
   }

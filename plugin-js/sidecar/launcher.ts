@@ -1,4 +1,8 @@
 // Finds the running sidecar, or starts one. The folder's rules match python/…/_home.py.
+//
+// Hosts do not agree on who starts it: each runs `serve`, and the sidecar's lock picks one. A
+// `serve` that loses waits for the winner, and fails with the cause if no sidecar comes of it. So
+// the shim has only its own child to watch.
 
 import { spawn } from "node:child_process";
 import { existsSync, readFileSync } from "node:fs";
@@ -7,15 +11,16 @@ import { isAbsolute, join, resolve } from "node:path";
 import { fileURLToPath } from "node:url";
 import { Build } from "./build.ts";
 import { PACKAGE, variables } from "./package.js";
-import { type Start, Starts } from "./starts.ts";
 
 // The variable is for tests. python/opencode_permits/_timing.py reads it too.
 export const PATIENCE_MS = Number(process.env._OPENCODE_PERMITS_PATIENCE_MS) || 10_000;
-// A start that followed a failed one at once would only fail in the same way.
-const RETRY_AFTER_MS = 1000;
-// On Windows a detached process has no console, so the Python that its launcher starts would open
-// one, with a window. There the command is asked to detach itself, as _cli/sidecar.py explains.
-const DETACHES_ITSELF = process.platform === "win32";
+// Starts are this far apart, since one that followed a failure at once would fail the same way.
+const RETRY_AFTER_MS = 2000;
+const WINDOWS = process.platform === "win32";
+// On Windows that path is on the current drive, and under Wine it leads to other processes.
+const HAS_PROC = !WINDOWS && existsSync("/proc/self/stat");
+// Without /proc a child's use of the CPU cannot be seen, so a silent one is trusted for longer.
+const STUCK_AFTER_MS = HAS_PROC ? PATIENCE_MS : 120_000;
 
 export function home(): string {
   const { OPENCODE_PERMITS_HOME, XDG_STATE_HOME = "" } = process.env;
@@ -27,20 +32,24 @@ export function readEndpoint(): { url: string; token: string } {
   return JSON.parse(readFileSync(join(home(), "sidecar.json"), "utf8"));
 }
 
+/** A `serve` that was started here and still runs. */
+interface Child {
+  pid: number;
+  /** The token of the last sidecar before it. */
+  oldToken: string | undefined;
+  succeeded: boolean;
+  effort: number;
+  movedAt: number;
+}
+
 export class Launcher {
   static readonly #byCommand = new Map<string, Launcher>();
-  /** Whether a start was under way and making progress, at the last look. */
-  starting = false;
-  /** Why the last start failed, if it did. */
+  /** Why the last start failed, if it did. Empty if it left no new sidecar but named no fault. */
   complaint: string | undefined;
-  /** Whether a sidecar that was started here still runs. */
-  isStarter = false;
   /** Where the command comes from, if it must be built first. */
   readonly build: Build | undefined;
   readonly #command: string[] | undefined;
-  #start: Start | undefined;
-  #movedAt = 0;
-  #mayLaunch = false;
+  #child: Child | undefined;
   #notBefore = 0;
 
   /** Projects share a launcher, so that a host with many does not start a process for each. */
@@ -56,82 +65,110 @@ export class Launcher {
     this.build = command ? undefined : new Build(PATIENCE_MS);
   }
 
-  /** Call once a sidecar has answered, or none is needed any more. */
+  get isStarter(): boolean {
+    return this.#child !== undefined;
+  }
+
+  /** Call when a search for a sidecar begins, since what went wrong before may be mended. */
   forget(): void {
-    this.starting = false;
-    this.complaint = this.#start = undefined;
+    this.complaint = undefined;
+    this.#notBefore = 0;
     this.build?.forget();
   }
 
-  look(): void {
-    const [before, start] = [this.#start, new Starts(home()).latest()];
-    const moved = JSON.stringify(start) !== JSON.stringify(before);
-    this.#start = start;
-    if (moved) this.#movedAt = performance.now();
-    if (start.effort === undefined) {
-      // One that is over at the first look is from some earlier time, and says nothing of this one.
-      if (!before) this.#movedAt = -Infinity;
-      else if (moved) this.complaint = start.complaint ?? this.complaint;
-      this.starting = false;
-      this.#mayLaunch = !start.number || performance.now() - this.#movedAt >= RETRY_AFTER_MS;
-      return;
-    }
-    const stillMs = performance.now() - this.#movedAt;
-    // A second start can overtake one that is stuck, unless that one has the lock.
-    this.#mayLaunch = !start.locked && stillMs > PATIENCE_MS / 2;
-    // Starts that keep failing must not pass for one long start.
-    const replaced = before && before.number > 0 && before.number < start.number;
-    this.starting = stillMs < PATIENCE_MS && !replaced;
+  /** Whether our child is making progress, and no new sidecar has given its address yet. */
+  isStarting(): boolean {
+    const child = this.#child;
+    if (!child || hasSucceeded(child)) return false;
+    const effort = HAS_PROC ? effortOf(child.pid) : 0;
+    if (effort !== child.effort) Object.assign(child, { effort, movedAt: performance.now() });
+    if (performance.now() - child.movedAt < STUCK_AFTER_MS) return true;
+    this.complaint =
+      `it did not start, and process ${child.pid} makes no progress. ` +
+      "Run `opencode-permits stop`, or end that process";
+    return false;
   }
 
-  /** Starts a sidecar, if the last look found that one is due and nobody else is sooner. */
+  /** Starts a sidecar, unless our last one still runs or was started a moment ago. */
   launch(): void {
-    if (!this.#start || !this.#mayLaunch || this.isStarter) return;
-    const command = this.#command ?? this.build?.command();
-    if (!command) return;
-    const [starts, number] = [new Starts(home()), this.#start.number + 1];
-    if (performance.now() < this.#notBefore || !starts.claim(number)) return;
-    const [program = "", ...args] = command;
-    const ended = (complaint?: string, pid = 0) => {
-      this.isStarter = false;
-      this.complaint = complaint;
-      if (!complaint) return;
-      starts.record(number, pid, complaint);
-      // The others go first: the fault may lie in this command or its environment.
-      this.#notBefore = performance.now() + 2 * RETRY_AFTER_MS;
-    };
-    const cannotStart = (error: Error) =>
-      ended(
+    if (this.#child || performance.now() < this.#notBefore) return;
+    const [program, ...args] = this.#command ?? this.build?.command() ?? [];
+    if (!program) return;
+    this.#notBefore = performance.now() + RETRY_AFTER_MS;
+    const cannotStart = (error: Error) => {
+      this.complaint =
         `cannot start ${program} (${error.message}). Install opencode-permits, or give its path ` +
-          "in the option sidecar.command",
-      );
+        "in the option sidecar.command";
+    };
     try {
-      const child = spawn(program, [...args, "serve", "--background"], {
-        env: { ...variables(), _OPENCODE_PERMITS_DETACH: DETACHES_ITSELF ? "1" : undefined },
-        detached: !DETACHES_ITSELF,
+      const oldToken = currentToken();
+      const spawned = spawn(program, [...args, "serve", "--background"], {
+        env: { ...variables(), _OPENCODE_PERMITS_SHIM: "1" },
+        // On Windows a detached process has no console, so Python would open one, with a window.
+        // There `serve` detaches the sidecar itself.
+        detached: !WINDOWS,
         windowsHide: true,
         stdio: ["ignore", "ignore", "pipe"],
-      });
-      this.isStarter = true;
-      if (child.pid) starts.record(number, child.pid);
+      }).on("error", cannotStart);
+      if (!spawned.pid) return;
+      const child = {
+        pid: spawned.pid,
+        oldToken,
+        succeeded: false,
+        effort: 0,
+        movedAt: performance.now(),
+      };
+      this.#child = child;
       let said = "";
-      child.stderr?.on("data", (chunk) => {
+      spawned.stderr?.on("data", (chunk) => {
         said = (said + chunk).slice(-1000);
+        child.movedAt = performance.now();
       });
-      child.on("error", cannotStart);
-      child.on("close", (status) => {
-        if (child.pid === undefined) return;
+      spawned.on("close", (status, signal) => {
+        this.#child = undefined;
+        if (hasSucceeded(child)) return;
         const last = said.trim().split("\n").at(-1) ?? "";
-        const why =
-          last.match(/^Error: (.*)/)?.[1] ?? `${program} exited with status ${status}. ${last}`;
-        ended(status ? why : undefined, child.pid);
+        const how = signal ? `was ended by ${signal}` : `exited with status ${status}`;
+        const why = last.match(/^Error: (.*)/)?.[1] ?? `${program} ${how}. ${last}`;
+        this.complaint = status === 0 ? "" : why;
       });
-      (child.stderr as { unref?(): void } | null)?.unref?.();
-      child.unref();
+      (spawned.stderr as { unref?(): void } | null)?.unref?.();
+      spawned.unref();
     } catch (error) {
       cannotStart(error as Error);
     }
   }
+}
+
+/** Whether a new sidecar has given its address since this child began, be it the child or not. */
+function hasSucceeded(child: Child): boolean {
+  child.succeeded ||= ![undefined, child.oldToken].includes(currentToken());
+  return child.succeeded;
+}
+
+function currentToken(): string | undefined {
+  try {
+    return String(readEndpoint().token);
+  } catch {
+    return undefined;
+  }
+}
+
+/** A number that changes for as long as a process works, or a wrapper's children do. */
+function effortOf(pid: number | string): number {
+  let effort = 0;
+  try {
+    // These are the fields of proc_pid_stat(5), from the state on.
+    const fields = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ").at(-1)?.split(" ") ?? [];
+    // It may be waiting for a core, which is no fault of its own.
+    if (fields[0] === "R") return performance.now();
+    for (const ticks of fields.slice(11, 15)) effort += Number(ticks);
+    const children = readFileSync(`/proc/${pid}/task/${pid}/children`, "utf8");
+    for (const child of children.match(/\d+/g) ?? []) effort += effortOf(child);
+  } catch {
+    // It has just ended, or this kernel does not list a process's children.
+  }
+  return effort;
 }
 
 /** Undefined if the command is the one that a package builds. */

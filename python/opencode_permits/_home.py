@@ -5,12 +5,13 @@ import os
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from ._errors import PermitsError
+from ._locks import try_lock, unlock
 
 # Names the work under which a process was started, outermost first.
 LEASE_VARIABLE = "OPENCODE_PERMITS_LEASE"
@@ -60,17 +61,34 @@ def store_file() -> Path:
     return home() / "store.sqlite"
 
 
-def starts_folder() -> Path:
-    """_client/starts.py says what it holds."""
-    return home() / "starts"
-
-
-def locked_start_file() -> Path:
-    return starts_folder() / "locked"
+def start_file() -> Path:
+    """The note about a sidecar that is starting, which _client/launcher.py describes."""
+    return home() / "sidecar.start"
 
 
 def log_file() -> Path:
     return home() / "sidecar.log"
+
+
+@contextmanager
+def sidecar_lock(wait: float = 0) -> Iterator[bool]:
+    """Try to take the lock that a sidecar holds all its life, and yield whether that succeeded.
+
+    An OSError in the block is reported as a fault of the state folder.
+    """
+    try:
+        make_home()
+        with os.fdopen(os.open(lock_file(), os.O_RDWR | os.O_CREAT, 0o600), "r+b") as file:
+            deadline = time.monotonic() + wait
+            while not (locked := try_lock(file)) and time.monotonic() < deadline:
+                time.sleep(0.02)
+            try:
+                yield locked
+            finally:
+                if locked:
+                    unlock(file)
+    except OSError as error:
+        raise _unusable(error) from None
 
 
 def read_endpoint() -> Endpoint | None:
@@ -78,7 +96,7 @@ def read_endpoint() -> Endpoint | None:
     try:
         found = json.loads(endpoint_file().read_bytes())
         return Endpoint(str(found["url"]), str(found["token"]), int(found["pid"]), found["version"])
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError, OverflowError):
         return None
 
 
@@ -105,8 +123,10 @@ def _replace(path: Path, draft: Path) -> None:
     draft.replace(path)
 
 
-def unusable(error: OSError) -> PermitsError:
+def _unusable(error: OSError) -> PermitsError:
+    file = Path(error.filename2 or error.filename or "")
+    which = f"{file.name}: " if file.parent == home() else ""
     return PermitsError(
-        f"cannot use the state folder {home()} ({error.strerror}); make it writable, or set"
-        " OPENCODE_PERMITS_HOME to a folder that is"
+        f"cannot use the state folder {home()} ({which}{error.strerror}); make it writable, with"
+        " space to spare, or set OPENCODE_PERMITS_HOME to a folder that is"
     )

@@ -16,6 +16,6 @@ def patience() -> float:
     return _seconds("_OPENCODE_PERMITS_PATIENCE_MS", 10)
 
 
-def time_to_restate() -> float:
+def recovery_pause() -> float:
     """How long a new sidecar grants nothing, so that the last one's holders can be counted."""
     return _seconds("_OPENCODE_PERMITS_RESTATE_MS", 2)

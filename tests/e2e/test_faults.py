@@ -88,7 +88,7 @@ def test_subagents_are_counted_again_by_a_new_sidecar(line, start, model, probe,
     sidecar.await_counts(waiting=2)
     sidecar.process.kill()
     until(lambda: sidecar.listing())
-    sidecar.connect().hold("granted once the new sidecar has taken stock")
+    sidecar.connect().hold("granted once the new sidecar has ended its recovery pause")
     sidecar.await_counts(waiting=2)
     probe.let_go()
     turn.result()

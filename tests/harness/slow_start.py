@@ -39,6 +39,9 @@ class SlowStart:
     def let_go(self):
         (self._folder / "go").touch()
 
+    def hold(self):
+        (self._folder / "go").unlink()
+
     def _read(self, name):
         file = self._folder / name
         return [int(pid) for pid in file.read_text().split()] if file.exists() else []

@@ -5,6 +5,9 @@ from tests.recovery.links import Driver
 
 @pytest.fixture(params=["ts", "python"])
 def start(request, sidecar):
+    if "scripted" in request.fixturenames:
+        # Fixtures close in reverse. A link that outlived this one would start a real sidecar.
+        request.getfixturevalue("scripted")
     drivers = []
 
     def start(**settings):

@@ -21,7 +21,8 @@ class Driver:
     """The process reads `begin NAME` and `end NAME`, and prints `NAME started` or `NAME ERROR`.
 
     All work wants the one permit of the pool `p`. The process's wall clock jumps by `clock_step`
-    seconds each time that it is read. With `builds`, the shim is given no command.
+    seconds each time that it is read. With `builds`, the shim is given no command. `inside` is
+    a command to run it under.
     """
 
     def __init__(
@@ -34,7 +35,9 @@ class Driver:
         on_unavailable=None,
         options=(),
         builds=False,
+        inside=(),
     ):
+        self.language = language
         settings = {"ttl": ttl, "clockStep": clock_step, "options": dict(options)}
         if not builds:
             settings["command"] = str(sidecar.command)
@@ -45,7 +48,7 @@ class Driver:
         else:
             argv = [sys.executable, HERE / "driver.py"]
         self.process = psutil.Popen(
-            [*argv, json.dumps(settings)],
+            [*inside, *argv, json.dumps(settings)],
             env=sidecar.env | {"BUN_BE_BUN": "1"} | dict(env),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

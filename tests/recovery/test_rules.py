@@ -43,7 +43,7 @@ def holder(waiter):
     return holder
 
 
-def restates(again, first, *, held):
+def resends(again, first, *, held):
     return (again.id, again.ticket, again.held) == (first.id, first.ticket, held)
 
 
@@ -67,7 +67,9 @@ def test_2_tickets_grow_while_the_clock_goes_back(start, waiter):
     assert first < second < third
 
 
-def test_3_ended_work_is_released_and_neither_started_nor_restated(start, scripted, holder, waiter):
+def test_3_ended_work_is_released_and_neither_started_nor_sent_again(
+    start, scripted, holder, waiter
+):
     link = start()
     running, waiting, kept = holder(link), waiter(link), waiter(link, "kept")
     link.end("holder")
@@ -75,7 +77,7 @@ def test_3_ended_work_is_released_and_neither_started_nor_restated(start, script
     until(lambda: set(scripted.released) == {running.id, waiting.id})
     waiting.grant()
     scripted.drop()
-    assert restates(scripted.next_ask(), kept, held=False)
+    assert resends(scripted.next_ask(), kept, held=False)
     assert (scripted.further_asks(), link.started) == ([], ["holder"])
 
 
@@ -120,7 +122,7 @@ def test_5_a_clock_that_goes_back_uses_up_no_timeout(start, running):
 
 
 @only_the_shim
-def test_5_restated_work_says_how_long_it_has_waited(start, scripted, waiter):
+def test_5_resent_work_says_how_long_it_has_waited(start, scripted, waiter):
     link = start(clock_step=-HOUR)
     first = waiter(link)
     with link.frozen(0.3):
@@ -129,13 +131,15 @@ def test_5_restated_work_says_how_long_it_has_waited(start, scripted, waiter):
     assert 300 <= scripted.next_ask().waited_ms - first.waited_ms < 60_000
 
 
-def test_5_holders_are_restated_before_waiters_with_their_tickets(start, scripted, holder, waiter):
+def test_5_holders_are_sent_again_before_waiters_with_their_tickets(
+    start, scripted, holder, waiter
+):
     link = start()
     early, running, late = waiter(link, "early"), holder(link), waiter(link, "late")
     scripted.drop()
-    assert restates(scripted.next_ask(), running, held=True)
-    assert restates(scripted.next_ask(), early, held=False)
-    assert restates(scripted.next_ask(), late, held=False)
+    assert resends(scripted.next_ask(), running, held=True)
+    assert resends(scripted.next_ask(), early, held=False)
+    assert resends(scripted.next_ask(), late, held=False)
 
 
 def test_6_work_that_a_stopping_sidecar_turns_away_goes_to_the_next(start, scripted, waiter):
@@ -147,14 +151,14 @@ def test_6_work_that_a_stopping_sidecar_turns_away_goes_to_the_next(start, scrip
     scripted.drop()
     again = scripted.next_ask()
     again.grant()
-    assert restates(again, first, held=False)
+    assert resends(again, first, held=False)
     assert link.outcome("waiter") == "started"
 
 
-def test_7_a_lost_holder_is_restated_once(start, scripted, holder):
+def test_7_a_lost_holder_is_sent_again_once(start, scripted, holder):
     first = holder(start())
     scripted.known.remove(first.id)
-    assert restates(scripted.next_ask(), first, held=True)
+    assert resends(scripted.next_ask(), first, held=True)
     assert (scripted.further_asks(), len(scripted.connections)) == ([], 1)
 
 
@@ -214,7 +218,7 @@ def test_8_a_lapsed_grant_starts_nothing_though_the_clock_goes_back(start, scrip
         first.grant()
         scripted.known.remove(first.id)
     again = scripted.next_ask()
-    assert restates(again, first, held=False)
+    assert resends(again, first, held=False)
     assert (scripted.further_asks(), link.started) == ([], [])
     again.grant()
     assert link.outcome("waiter") == "started"
@@ -228,8 +232,8 @@ def test_9_a_refused_waiter_fails_with_the_message(start, scripted, waiter):
     assert until(lambda: scripted.released) == [ask.id]
 
 
-@pytest.mark.parametrize("told", ["by a notification", "when it is restated"])
-def test_9_a_revoked_holder_is_not_restated(start, scripted, holder, waiter, told):
+@pytest.mark.parametrize("told", ["by a notification", "when it is sent again"])
+def test_9_a_revoked_holder_is_not_sent_again(start, scripted, holder, waiter, told):
     link = start()
     revoked, kept = holder(link), waiter(link)
     if told == "by a notification":
@@ -239,7 +243,7 @@ def test_9_a_revoked_holder_is_not_restated(start, scripted, holder, waiter, tol
         scripted.next_ask().refuse(REVOKED)
     until(lambda: scripted.released == [revoked.id])
     scripted.drop()
-    assert restates(scripted.next_ask(), kept, held=False)
+    assert resends(scripted.next_ask(), kept, held=False)
     assert scripted.further_asks() == []
 
 
@@ -256,7 +260,7 @@ def test_10_with_no_sidecar_waiters_fail_and_holders_return_later(start, scripte
     scripted.drop()
     assert "no sidecar for 1 s" in link.outcome("waiter")
     scripted.accepts = True
-    assert restates(scripted.next_ask(), running, held=True)
+    assert resends(scripted.next_ask(), running, held=True)
     assert scripted.further_asks() == []
 
 
@@ -267,7 +271,7 @@ def test_10_a_waiter_that_is_allowed_to_start_is_counted_afterwards(start, scrip
     scripted.stall()
     assert link.outcome("waiter") == "started"
     scripted.wake()
-    assert restates(scripted.next_ask(), first, held=True)
+    assert resends(scripted.next_ask(), first, held=True)
     first.refuse(WITHDRAWN)
     assert (scripted.further_asks(), scripted.known) == ([], {first.id})
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -49,7 +50,10 @@ def test_a_slow_start_is_one_wait_for_its_starter_and_the_others(start, sidecar,
     slow.let_go()
     sidecar.await_counts(waiting=1)
     assert until(lambda: starter.started + other.started) in (["a"], ["b"])
-    assert (run.wait(20), len(slow.pids)) == (0, 1)
+    assert (run.wait(20), [entry["event"] for entry in sidecar.log()]) == (0, ["listening"])
+    # Each shim runs a `serve` of its own. A Python client runs none beside one that it can see.
+    shims = 2 * (starter.language == "ts")
+    assert len(slow.pids) == (shims + (stage == "before the lock") if shims else 1)
 
 
 @pytest.mark.parametrize("start", ["ts"], indirect=True)
@@ -74,25 +78,71 @@ def test_a_start_outlives_its_starter(start, slow, fault):
     assert other.outcome("b") == "started"
 
 
-@pytest.mark.parametrize("left", ["", "1\n", "0\nan old complaint"])
-def test_a_claim_that_leads_nowhere_blocks_nobody(start, sidecar, left):
-    """Its starter died before the process was made, its pid is another's, or it failed long ago."""
-    (sidecar.home / "starts").mkdir(parents=True)
-    (sidecar.home / "starts/7").write_text(left)
-    link = start(env=patience(3))
-    link.begin("a")
-    assert link.outcome("a") == "started"
+@pytest.mark.parametrize("left", [b"", b"\xff\0", b"0", b"1", b"9" * 30, b"0\nan old complaint"])
+def test_files_that_are_empty_damaged_or_stale_block_nobody(sidecar, left):
+    sidecar.home.mkdir()
+    for name in ("sidecar.start", "sidecar.json", "sidecar.lock", "sidecar.log", "store.sqlite"):
+        (sidecar.home / name).write_bytes(left)
+    assert sidecar.cli("run", "--pool", "p", "echo", "ran").stdout == "ran\n"
 
 
-def test_a_start_that_stops_making_progress_is_an_outage_that_stop_ends(start, sidecar):
+def test_a_later_server_with_the_pid_of_a_start_is_neither_waited_for_nor_killed(sidecar):
+    argv = [sys.executable, "-c", "input()", "serve"]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stderr=subprocess.DEVNULL) as other:
+        sidecar.home.mkdir()
+        (sidecar.home / "sidecar.start").write_text(str(other.pid))
+        os.utime(sidecar.home / "sidecar.start", (1e9, 1e9))
+        assert "No sidecar" in sidecar.cli("stop").stdout
+        sidecar.cli("run", "--pool", "p", "true")
+        assert other.poll() is None
+
+
+@pytest.mark.parametrize("watcher", ["its starter", "another client"])
+def test_a_start_that_stops_making_progress_is_an_outage_that_stop_ends(start, sidecar, watcher):
     slow = SlowStart(sidecar, "with the lock")
+    if watcher == "another client":
+        sidecar.spawn("serve")
+        until(lambda: slow.busy)
     link = start(env=patience(1))
     link.begin("a")
     freeze(frozen := until(lambda: slow.busy))
-    assert "no sidecar for 1 s: it did not start" in link.outcome("a")
+    assert link.outcome("a").count("no sidecar") == 1
+    assert f"for 1 s: it did not start, and process {frozen.pid} makes no" in link.outcome("a")
     slow.let_go()
     sidecar.cli("stop", env=patience(0.5))
-    assert until(lambda: not frozen.is_running())
+    assert until(lambda: not frozen.is_running() or frozen.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_stop_ends_a_start_that_is_stuck_before_the_lock(sidecar, slow):
+    run = sidecar.spawn("run", "--pool", "p", "true", env=patience(1))
+    freeze(frozen := until(lambda: slow.busy))
+    assert f"process {frozen.pid} makes no progress" in run.communicate()[1]
+    slow.let_go()
+    sidecar.cli("stop", env=patience(0.5))
+    sidecar.cli("run", "--pool", "p", "true")
+
+
+@pytest.mark.parametrize("start", ["ts"], indirect=True)
+@pytest.mark.slow
+def test_a_shim_whose_start_lost_takes_over_when_the_winner_dies(start, sidecar):
+    slow = SlowStart(sidecar, "with the lock")
+    winner = sidecar.spawn("serve")
+    until(lambda: slow.busy)
+    link = start()
+    link.begin("a")
+    until(lambda: link.lines == {"a": STARTING})
+    winner.kill()
+    slow.let_go()
+    assert link.outcome("a") == "started"
+
+
+def test_a_start_that_is_killed_without_a_word_is_named(start, sidecar):
+    (sidecar.folder / "sitecustomize.py").write_text(
+        "import os, sys\nif 'serve' in sys.orig_argv: os.kill(os.getpid(), 9)"
+    )
+    link = start(env=patience(1) | {"PYTHONPATH": str(sidecar.folder)})
+    link.begin("a")
+    assert ("SIGKILL" if link.language == "ts" else "status -9") in link.outcome("a")
 
 
 def test_starts_that_keep_failing_are_an_outage_with_their_cause(start, sidecar):

@@ -4,13 +4,16 @@ import gc
 import json
 import os
 import signal
+import sys
+import threading
 import time
 from contextlib import suppress
 
 import click
 
 from .._errors import PermitsError, RpcError, SidecarUnavailableError
-from .._home import home, lock_file, locked_start_file, make_home, read_endpoint, unusable
+from .._home import Endpoint, home, read_endpoint, sidecar_lock, start_file
+from .._timing import patience
 from .output import print_json, tell
 
 
@@ -22,69 +25,74 @@ def serve(background: bool, idle_seconds: float) -> None:
 
     You seldom need this: the plugin starts a sidecar by itself.
     """
-    if os.environ.pop("_OPENCODE_PERMITS_DETACH", None):
-        raise SystemExit(_detach())
-    gc.disable()  # imports make no garbage, and looking for some slows the start
-    from filelock import FileLock, Timeout
+    for_shim = os.environ.pop("_OPENCODE_PERMITS_SHIM", None)
+    # On Windows the shim can give a child a hidden console or let it outlive opencode, but not
+    # both. So there this process only has the console, and starts the sidecar as a client does.
+    if not (for_shim and sys.platform == "win32"):
+        _serve_unless_locked(idle_seconds if background else None)
+    from .._client.dial import is_current
 
+    if (endpoint := read_endpoint()) and is_current(endpoint):
+        _raise_if_out_of_reach(endpoint)
+    elif for_shim:
+        _search_for_shim()
+    if not background:
+        raise PermitsError("a sidecar is running; `opencode-permits stop` ends it")
+
+
+def _serve_unless_locked(idle_exit: float | None) -> None:
+    """Returns only if another sidecar has the lock."""
     if hasattr(signal, "pthread_sigmask"):
         signal.pthread_sigmask(signal.SIG_SETMASK, ())  # The thread that started it blocks some.
-    try:
-        make_home()
-        # Before the heavy imports, so that a second start loses quickly.
-        with FileLock(lock_file(), mode=0o600, timeout=0.5):
-            _announce_start()
-            from .._sidecar import logs
-            from .._sidecar.lifecycle import run_and_exit
+    # The lock comes before the heavy imports, so that losing is cheap. A client may have it for
+    # a moment, hence the wait.
+    with sidecar_lock(wait=0.5) as locked:
+        if not locked:
+            return
+        start_file().write_text(str(os.getpid()))
+        gc.disable()  # Imports make no garbage, and looking for some slows the start.
+        from .._sidecar import logs
+        from .._sidecar.lifecycle import run_and_exit
 
-            gc.freeze()
-            gc.enable()
-            # It outlives its starter, so it must not keep that one's folder in use.
-            os.environ["OPENCODE_PERMITS_HOME"] = str(home())
-            os.chdir(home().anchor)
-            logs.configure(to_stderr=not background)
-            run_and_exit(idle_seconds if background else None)
-    except Timeout:
-        _raise_if_out_of_reach()
-        if not background:
-            raise PermitsError("a sidecar is running; `opencode-permits stop` ends it") from None
-    except OSError as error:
-        raise unusable(error) from None
+        gc.freeze()
+        gc.enable()
+        # It outlives its starter, so it must not keep that one's folder in use.
+        os.environ["OPENCODE_PERMITS_HOME"] = str(home())
+        os.chdir(home().anchor)
+        logs.configure(to_stderr=idle_exit is None)
+        run_and_exit(idle_exit)
 
 
-def _detach() -> int:
-    """Start the sidecar in another process, and stand for it until it listens or fails.
-
-    On Windows the shim can give a child a hidden console or let it outlive opencode, but not both.
-    It gives this process the console, and opencode's exit ends only its own children.
-    """
-    from .._spawn import spawn_sidecar
-
-    before = read_endpoint()
-    sidecar = spawn_sidecar(stderr=None)
-    while sidecar.poll() is None and read_endpoint() in (None, before):
-        time.sleep(0.05)
-    return sidecar.returncode or 0
-
-
-def _announce_start() -> None:
-    """Clients then watch this process, whoever started it."""
-    with suppress(OSError):
-        locked_start_file().parent.mkdir(exist_ok=True)
-        locked_start_file().write_text(str(os.getpid()))
-
-
-def _raise_if_out_of_reach() -> None:
+def _raise_if_out_of_reach(endpoint: Endpoint) -> None:
     """A shim can see neither the lock nor an HTTP status, so it learns the cause from its start."""
     from .._client.dial import dial, obstacle
 
-    endpoint = read_endpoint()
     try:
-        with dial(endpoint, wait=1):
-            pass
+        dial(endpoint, wait=1).close()
     except SidecarUnavailableError as error:
         if found := obstacle(endpoint, error):
             raise found from None
+
+
+def _search_for_shim() -> None:
+    """Return once a sidecar answers, or fail with the cause of the outage.
+
+    The shim watches only this process. Waiting uses too little CPU to pass for progress, so blank
+    lines tell the shim that this process is not stuck.
+    """
+    from .._client.search import Search
+
+    def show_life() -> None:
+        with suppress(OSError):
+            while os.write(2, b"\n"):
+                time.sleep(patience() / 4)
+
+    threading.Thread(target=show_life, daemon=True).start()
+    try:
+        Search().connect().close()
+    except SidecarUnavailableError as error:
+        # The shim says for itself how long there has been no sidecar.
+        raise PermitsError(str(error).partition(": ")[2]) from None
 
 
 @click.command()
@@ -102,7 +110,6 @@ def rpc(method: str, params: str) -> None:
     """
     from .._client.connection import call_on
     from .._client.search import Search
-    from .._timing import patience
 
     try:
         parsed = json.loads(params)

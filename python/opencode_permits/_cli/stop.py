@@ -17,8 +17,9 @@ _WAIT = 3.0
 def stop() -> None:
     """Stop the sidecar. An opencode with work in hand starts another, and loses nothing."""
     from .._client.dial import is_running
+    from .._client.launcher import starting_process
 
-    if not is_running():
+    if not (is_running() or starting_process()):
         say("No sidecar is running.")
         return
     endpoint = _await_address()
@@ -35,25 +36,28 @@ def _await_address() -> Endpoint | None:
     """Wait for a sidecar that is starting. None if it dies, or is killed for making no progress."""
     import psutil
 
-    from .._client import starts
     from .._client.dial import is_running
+    from .._client.launcher import Launcher
+    from .._client.search import STARTING
 
-    effort, moved_at = None, time.monotonic()
-    if starts.latest().locked:
-        tell("waiting for the sidecar to start")
+    launcher = Launcher()
+    launcher.look()
+    if launcher.starting:
+        tell(STARTING)
+    while launcher.starting:
+        time.sleep(0.1)
+        launcher.look()
+    if launcher.process:
+        with suppress(psutil.Error):
+            launcher.process.kill()
+        return None
+    # A sidecar whose address was deleted writes it again within this time.
+    deadline = time.monotonic() + patience()
     while is_running():
-        start = starts.latest()
-        if not start.locked and (endpoint := read_endpoint()):
+        if endpoint := read_endpoint():
             return endpoint
-        pid = start.pid if start.locked else None
-        if pid and (latest := starts.effort(pid)) != effort:
-            effort, moved_at = latest, time.monotonic()
-        elif time.monotonic() - moved_at > patience():
-            if not pid:
-                raise _does_not_stop()
-            with suppress(psutil.Error):
-                psutil.Process(pid).kill()
-            break
+        if time.monotonic() > deadline:
+            raise _does_not_stop()
         time.sleep(0.1)
     return None
 
@@ -72,14 +76,12 @@ def _stop(endpoint: Endpoint) -> bool:
 
 
 def _has_gone(endpoint: Endpoint) -> bool:
-    """The next sidecar may take the lock at once, and be slow to give an address."""
-    from .._client import starts
+    """Wait until the lock is free, or has passed to the next sidecar, which can happen at once."""
     from .._client.dial import is_running
+    from .._client.launcher import starting_process
 
     deadline = time.monotonic() + _WAIT
-    while is_running() and read_endpoint() in (endpoint, None):
-        if starts.latest().locked:
-            break
+    while is_running() and read_endpoint() in (endpoint, None) and not starting_process():
         if time.monotonic() > deadline:
             return False
         time.sleep(0.02)
@@ -87,7 +89,7 @@ def _has_gone(endpoint: Endpoint) -> bool:
 
 
 def _kill(endpoint: Endpoint) -> bool:
-    """Only a process that listens at the sidecar's address: the pid may be another's by now."""
+    """Kill the process only if it has the sidecar's port, since a pid can be reused."""
     import psutil
 
     with suppress(psutil.Error):

@@ -10,9 +10,9 @@ from websockets.sync.client import ClientConnection, connect
 from websockets.uri import parse_uri
 
 from .._errors import OutOfReachError, SidecarUnavailableError
-from .._home import Endpoint, home, lock_file, read_endpoint, unusable
+from .._home import Endpoint, home, lock_file, read_endpoint, sidecar_lock
 from .._rpc import bounds
-from . import starts
+from .launcher import starting_process
 
 HANDSHAKE = 3.0
 
@@ -58,7 +58,8 @@ def dial(endpoint: Endpoint | None, wait: float = HANDSHAKE) -> ClientConnection
 
 def obstacle(endpoint: Endpoint | None, error: Exception | None) -> OutOfReachError | None:
     """What keeps us from a sidecar that is well, if that is why `dial` failed with `error`."""
-    # Even a frozen sidecar has its port, and one that stops removes its address first.
+    # A frozen sidecar still has its port, and one that stops removes its address first. So if
+    # nothing has the port of a running sidecar, we are looking at another network's ports.
     if isinstance(error, NotListeningError) and endpoint and is_current(endpoint):
         return OutOfReachError(
             f"the sidecar of {home()} listens at {endpoint.url} in another network, as when a"
@@ -70,22 +71,15 @@ def obstacle(endpoint: Endpoint | None, error: Exception | None) -> OutOfReachEr
 
 def is_current(endpoint: Endpoint) -> bool:
     """Whether that is a running sidecar's address, and not one that a killed sidecar left."""
-    return is_running() and not starts.latest().locked and read_endpoint() == endpoint
+    return is_running() and not starting_process() and read_endpoint() == endpoint
 
 
 def is_running() -> bool:
     """Judged by the lock, which the system frees when a sidecar dies. A pid can be reused."""
-    from filelock import FileLock, Timeout  # It imports asyncio, too heavy for a waiting `run`.
-
-    try:
-        if lock_file().exists():
-            with FileLock(lock_file(), blocking=False):
-                pass
-    except Timeout:
-        return True
-    except OSError as error:
-        raise unusable(error) from None
-    return False
+    if not os.access(lock_file(), os.F_OK):
+        return False
+    with sidecar_lock() as locked:
+        return not locked
 
 
 def _close_inherited() -> None:

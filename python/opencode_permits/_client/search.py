@@ -15,8 +15,8 @@ STARTING = "waiting for the sidecar to start"
 
 _NOTICE_AFTER = 2.0
 _SHORTEST_PAUSE = 0.03
-# Long enough that hundreds of clients leave a start its core, and well within the time that a
-# new sidecar gives them to come back.
+# Hundreds of clients that dialled more often would take the CPU from the sidecar that is starting.
+# This is still well within the recovery pause, in which they must come back.
 _LONGEST_PAUSE = 0.5
 
 
@@ -37,7 +37,8 @@ class Search:
         launcher, pause = self._launcher, _SHORTEST_PAUSE
         while True:
             began = time.monotonic()
-            # In this order, a start that is seen to be over has already given its address.
+            # Look before reading the address: a start that has just finished has then written it.
+            was_starting = launcher.starting
             launcher.look()
             endpoint = read_endpoint()
             self._saw_a_start |= launcher.starting
@@ -47,7 +48,8 @@ class Search:
                 if endpoint and endpoint != self._failed:
                     self._waited = 0  # A new sidecar has its own time to answer.
                 self._failed, self._error = endpoint, error
-            if self._waited > patience() and not launcher.starting:
+            # One look can miss a start, if it reads the note while that is being rewritten.
+            if self._waited > patience() and not (launcher.starting or was_starting):
                 raise self._unavailable(f"for {patience():g} s")
             if not isinstance(self._error, OutOfReachError):
                 launcher.launch()
@@ -56,7 +58,7 @@ class Search:
                 tell = None
             pause = min(2 * pause, _LONGEST_PAUSE)
             time.sleep(_SHORTEST_PAUSE if launcher.is_starter else pause)
-            # Any more than an attempt can take is time in which this process was frozen.
+            # If this took longer than an attempt can, we were frozen, and that does not count.
             self._waited += min(time.monotonic() - began, HANDSHAKE + _LONGEST_PAUSE)
 
     def timed_out(self) -> PermitsError:
@@ -75,6 +77,8 @@ class Search:
     def _unavailable(self, how_long: str) -> SidecarUnavailableError:
         if found := obstacle(self._failed, self._error):
             return OutOfReachError(f"no sidecar {how_long}: {found.cause}", found.fix)
+        if (process := self._launcher.process) and not self._launcher.starting:
+            return stuck(f"it did not start, and process {process.pid} makes no progress", how_long)
         if complaint := self._launcher.complaint:
             return SidecarUnavailableError(f"no sidecar {how_long}: {complaint}")
         return stuck(str(self._error or "it does not answer"), how_long)

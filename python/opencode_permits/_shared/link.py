@@ -24,7 +24,7 @@ from .._pools import Sharing, plain
 from .._scheduler import Scheduler, Stage
 from .._scheduler.sharing import ServerLimit
 from .._store.store import Store
-from .._timing import time_to_restate
+from .._timing import recovery_pause
 from . import deadlock, wording
 from .outage import Outage
 from .outbox import Parcel, Spends
@@ -262,7 +262,7 @@ class Link:
             "machine": self.machine,
             "expects": self.statement.lifelines,
             "lifelines": {},
-            "pause": round(1500 * time_to_restate()),
+            "pause": round(1500 * recovery_pause()),
             "quiet": round(1500 * self._period),
         }
 

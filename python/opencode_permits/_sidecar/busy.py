@@ -1,7 +1,7 @@
 """Tells the next sidecar whether this one had work in hand, even if this one is killed.
 
-Leases themselves are not stored, since their holders restate them. The next sidecar only needs
-to know whether to wait for that.
+Leases themselves are not stored, since their holders send them again. The next sidecar only
+needs to know whether to wait for that.
 """
 
 import structlog
@@ -29,7 +29,7 @@ class BusyMark:
             self._check_soon()
 
     def leave_for_the_next(self) -> None:
-        """Work that ends from now on does so because we stop. It is still running."""
+        """Fix the mark as it is now. Stopping ends every lease, though the work runs on."""
         self._set(self._scheduler.busy)
         self._final = True
 

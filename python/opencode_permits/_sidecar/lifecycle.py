@@ -6,7 +6,6 @@ import logging
 import math
 import os
 import secrets
-import shutil
 import signal
 import sys
 from collections.abc import Callable
@@ -26,7 +25,7 @@ from .._home import (
     lock_file,
     make_home,
     read_endpoint,
-    starts_folder,
+    start_file,
     store_file,
     write_atomically,
 )
@@ -45,7 +44,7 @@ from .recovery import RecoveryPause
 
 log = structlog.get_logger()
 
-# Within a client's patience, so that a damaged sidecar.json is mended before it gives up.
+# This is shorter than a client's patience, so a damaged sidecar.json is mended before it gives up.
 IDLE_CHECK = 6.0
 # How long clients have to take their last answers. One that misses them sees its connection drop.
 _FAREWELL = 1.0
@@ -70,9 +69,9 @@ def wire(
 
 
 def run_and_exit(idle_exit: float | None) -> NoReturn:
-    """`asyncio.run` and Python's own exit would both wait for threads, which may never return.
+    """Run the sidecar, and then end the process at once, which also frees the lock.
 
-    The system frees the lock.
+    `asyncio.run` and Python's own exit would both wait for threads, which may never return.
     """
     status = 0
     try:
@@ -99,7 +98,7 @@ async def _run(idle_exit: float | None) -> None:
         if stopped.done():
             return
         busy.leave_for_the_next()
-        # Connections close one by one, and what each frees is still running: grant none of it.
+        # Each connection that closes frees permits whose work still runs, so grant no more.
         recovery.end()
         scheduler.pause(math.inf)
         stopped.set_result(why)
@@ -118,7 +117,7 @@ async def _run(idle_exit: float | None) -> None:
     lock = _lock_identity()
     idle_check = min(IDLE_CHECK, idle_exit or math.inf)
     _publish(endpoint)
-    shutil.rmtree(starts_folder(), ignore_errors=True)
+    start_file().write_text("")  # Clients stop watching this process as one that is starting.
     log.info("listening", url=endpoint.url, pid=endpoint.pid, version=VERSION)
 
     while not (await asyncio.wait([stopped], timeout=1 if scheduler.busy else idle_check))[0]:
@@ -138,7 +137,7 @@ async def _run(idle_exit: float | None) -> None:
 
     log.info("stopping", why=stopped.result())
     if read_endpoint() == endpoint:
-        with suppress(OSError):  # Windows refuses while a client reads it; stale is harmless
+        with suppress(OSError):  # Windows refuses while it is read. A stale one does no harm.
             endpoint_file().unlink()
     with suppress(TimeoutError):
         async with asyncio.timeout(_FAREWELL):

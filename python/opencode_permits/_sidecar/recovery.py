@@ -8,9 +8,10 @@ it, or a steady stream of that would never let it end.
 import time
 
 from .._scheduler import Scheduler, events
-from .._timing import time_to_restate
+from .._timing import recovery_pause
 
-# As a multiple of the shortest pause. It is for a client whose new tickets all look old.
+# The longest pause, as a multiple of the shortest. Without a bound, a client whose clock is behind
+# could keep the pause going for ever, since all its new work would look old.
 _LONGEST = 30
 
 
@@ -21,7 +22,7 @@ class RecoveryPause:
 
     def begin(self) -> None:
         self._first_new_ticket = time.time() * 1000
-        self._latest = self._scheduler.clock.now() + _LONGEST * time_to_restate()
+        self._latest = self._scheduler.clock.now() + _LONGEST * recovery_pause()
         self._scheduler.listen(self._hear)
         self._pause()
 
@@ -38,5 +39,5 @@ class RecoveryPause:
             self._pause()
 
     def _pause(self) -> None:
-        self._until = self._scheduler.clock.now() + time_to_restate()
-        self._scheduler.pause(time_to_restate())
+        self._until = self._scheduler.clock.now() + recovery_pause()
+        self._scheduler.pause(recovery_pause())

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from ..._errors import PermitsError
 from ..._home import xdg_folder
+from ..._locks import remove_unless_held, try_lock
 from .environment import Environment
-from .locks import remove_unless_held, try_lock
 from .source import Source
 from .use import READY
 

@@ -5,7 +5,7 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from .locks import hold
+from ..._locks import hold
 
 READY = "opencode-permits.ready"
 

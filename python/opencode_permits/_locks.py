@@ -1,4 +1,8 @@
-"""Locks that the system frees when their holder dies. filelock is not installed yet."""
+"""Locks that the system frees when their holder dies.
+
+filelock would not do. A package's build needs these before any library is installed, and filelock
+imports asyncio, which is too heavy for hundreds of waiting `run`s.
+"""
 
 import sys
 from pathlib import Path
@@ -14,6 +18,9 @@ if sys.platform == "win32":
         except PermissionError:
             return False
         return True
+
+    def unlock(file: IO[bytes]) -> None:
+        msvcrt.locking(file.fileno(), msvcrt.LK_UNLCK, 1)
 
     def hold(descriptor: int) -> None:
         """Having the file open is enough, since Windows then refuses to remove it."""
@@ -35,6 +42,10 @@ else:
         except BlockingIOError:
             return False
         return True
+
+    def unlock(file: IO[bytes]) -> None:
+        """Closing the file is not enough if another thread has forked meanwhile."""
+        fcntl.flock(file, fcntl.LOCK_UN)
 
     def hold(descriptor: int) -> None:
         """Keep the file from `remove_unless_held`. Any number of processes can."""
