@@ -1,6 +1,6 @@
 """Permits from the opencode-permits sidecar, for programs that start opencode or heavy work.
 
-The names below are the whole public interface. docs/python.md describes them.
+The names below are the whole public interface. docs/api.md describes them.
 """
 
 from importlib import import_module

@@ -42,6 +42,10 @@ class PermitTimeoutError(PermitsError, TimeoutError):
     """The wait for a permit passed its timeout."""
 
 
+class CommandNotFoundError(PermitsError):
+    """The command that was given to `run` does not exist."""
+
+
 class NotLoadedError(PermitsError):
     """A model server could tell what it has loaded, but has not loaded the model."""
 

@@ -5,6 +5,7 @@ import os
 import pty
 import shlex
 import signal
+import subprocess
 import sys
 
 import psutil
@@ -68,6 +69,15 @@ print("heard", [bool(signal.sigtimedwait([{number}], wait)) for wait in (10, 0.3
         assert b"heard [True, False]" in terminal.readline()
         assert wrapper.wait(20) == 0
     os.close(theirs)
+
+
+def test_the_command_inherits_the_signals_that_it_would_without_the_wrapper(running):
+    def masks(*wrapper):
+        argv = "nohup", *wrapper, "grep", "^Sig[BI]", "/proc/self/status"
+        said = subprocess.check_output(argv, env=running.env, stdin=subprocess.DEVNULL, text=True)
+        return [int(mask, 16) % 2**31 for mask in said.split()[1::2]]  # libc keeps the rest
+
+    assert masks(running.command, "run", "--limit", "1", "--") == masks()
 
 
 def test_a_waiter_is_told_its_place_and_ctrl_c_starts_nothing(running, probe):

@@ -6,7 +6,7 @@ import shlex
 import psutil
 import pytest
 
-from opencode_permits._cli.pool_names import exists, meant
+from opencode_permits._client.pool_names import exists, meant
 from opencode_permits._config.validate import validate
 from tests.harness.sidecar import EMPTY
 from tests.harness.wait import until

@@ -128,7 +128,7 @@ def test_setup_works_where_a_variable_is_not_set_and_check_names_it():
     assert Path("opencode.json").read_text() == saved
 
 
-def test_an_entry_that_the_first_release_put_where_v1_ignores_it_is_mended():
+def test_an_entry_that_v1_ignores_is_copied_to_where_it_counts():
     write("~/.config/opencode/opencode.json", plugin=[[str(plugin_folder()), TWO]])
     config = write("~/.config/opencode/opencode.jsonc", plugin=["other"])
     assert f"list of {config} replaces this one" in cli("check", "--host", "v1", status=1)
@@ -186,7 +186,7 @@ def test_a_token_in_an_entry_that_is_all_one_placeholder_is_not_copied():
 def doctor(monkeypatch):
     """Runs `doctor` with no sidecar, against a v1 that gives this answer."""
     monkeypatch.setattr(checks, "version_of", lambda: (1, 19, 5))
-    monkeypatch.setattr(checks, "_sidecar", list)
+    monkeypatch.setattr(checks, "_sidecar", lambda _tell: [])
 
     def doctor(load):
         monkeypatch.setattr(checks, "load_in", lambda _: load)
@@ -198,8 +198,8 @@ def doctor(monkeypatch):
 @pytest.mark.parametrize(
     "load",
     [
-        Load(Witness("0.2.0", "/packages/git+https:/s3cret@example.org/x", TWO), False, []),
-        Load(None, False, ["cannot fetch https://s3cret@example.org/x"]),
+        Load(Witness("0.2.0", "/packages/git+https:/s3cret@example.org/x", TWO), []),
+        Load(None, ["cannot fetch https://s3cret@example.org/x"]),
     ],
 )
 def test_doctor_does_not_repeat_a_token_that_opencode_quotes(load, doctor):
@@ -340,7 +340,7 @@ def test_only_the_entry_in_force_shares_and_it_is_read_once_a_second(monkeypatch
 
 def test_doctor_shows_the_last_warning_for_a_day_unless_it_is_damaged(doctor, home):
     os.environ["OPENCODE_PERMITS_HOME"] = str(home / "state")
-    load = Load(None, False, [])
+    load = Load(None, [])
 
     def warned(hours, message="running without limits"):
         at = (datetime.now(UTC) - timedelta(hours=hours)).isoformat().replace("+00:00", "Z")

@@ -15,12 +15,13 @@ from pathlib import Path
 
 from opencode_permits._limits.loaded import Capacity, Loaded
 from opencode_permits._sources import model_servers
-from tests.harness.kv_cache import OVERFLOW
-from tests.harness.sidecar import Sidecar
-from tests.harness.valkey import Valkey
 from tests.simulation.computer import Computer, Program
 from tests.simulation.stand_ins import settle
 from tests.simulation.test_learning import ADAPTIVE, answer, burst, learn_a_cap_of_three
+
+from tests.harness.kv_cache import OVERFLOW
+from tests.harness.sidecar import Sidecar
+from tests.harness.valkey import Valkey
 
 HERE = Path(__file__).parent
 

@@ -1,4 +1,4 @@
-"""The `opencode-permits` command.
+"""The `opencode-permits` command. It parses arguments and prints, and other folders do the work.
 
 Each command imports what it needs when it runs: `serve` must start fast, and `run` stay small.
 """

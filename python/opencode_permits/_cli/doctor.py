@@ -4,7 +4,7 @@ import json
 
 import click
 
-from .output import json_option, print_json, say
+from .output import json_option, print_json, say, tell
 
 
 @click.command(short_help="Find faults in the set-up, and suggest limits.")
@@ -16,7 +16,7 @@ def doctor(as_json: bool) -> None:
     """
     from .._install.doctor import findings, suggested_options
 
-    found, suggested = list(findings()), suggested_options()
+    found, suggested = list(findings(tell)), suggested_options()
     if as_json:
         print_json({"checks": [finding._asdict() for finding in found], "suggested": suggested})
     else:

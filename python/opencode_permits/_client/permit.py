@@ -30,7 +30,7 @@ _GRACE = 3.0
 
 
 class _Default(float):
-    """Can be told from the same number given by a caller, which a config must not replace."""
+    """Marks the default TTL, which a config may replace. A TTL that the caller gives is kept."""
 
 
 _DEFAULT_TTL = _Default(30)

@@ -1,6 +1,6 @@
 """Which of the plugin's entries each host acts on, and why it passes over the others.
 
-tests/e2e/test_layouts.py holds these rules against both real hosts. docs/configs.md has them too.
+tests/e2e/test_layouts.py holds these rules against both real hosts.
 """
 
 from pathlib import Path
@@ -13,7 +13,7 @@ from .paths import Host, global_files, is_on
 
 class Choice(NamedTuple):
     in_force: Listing | None
-    """The entry whose options hold. It can be one that cannot be loaded, if no other can."""
+    """The entry whose options hold. If no entry can be loaded, it is the one that would hold."""
     ignored: list[tuple[Listing, str]]
     """Entries that do not count although their rank says that they should, each with the cause."""
 

@@ -28,7 +28,7 @@ def is_path(package: str) -> bool:
 
 
 def is_web_address(package: str) -> bool:
-    """v2 takes one for a module and never installs it, unless a name and "@" come first."""
+    """v2 tries to import such a URL, and installs it only if a name and "@" come first."""
     return package.startswith(("http://", "https://"))
 
 

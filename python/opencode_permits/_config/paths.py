@@ -73,7 +73,7 @@ def _files_of_v1() -> list[Path]:
     up = [] if is_on("OPENCODE_DISABLE_PROJECT_CONFIG") else _upwards()
     root = next((n for n, folder in enumerate(up) if os.path.lexists(folder / ".git")), len(up))
     up = up[: root + 1]
-    # These go from the inside out, so the outermost wins. A folder counts where it first appears.
+    # v1 reads .opencode folders from the inside out, so the outermost wins. Each is read only once.
     hidden = [folder / ".opencode" for folder in (*up, Path.home())]
     folders = dict.fromkeys([*hidden, *path_in(FOLDER_VARIABLE)])
     return [*global_files(), *path_in("OPENCODE_CONFIG"), *files_in(*reversed(up), *folders)]

@@ -1,4 +1,4 @@
-"""The text of `metrics`. Its names and labels are public, and docs/report.md lists them."""
+"""The text of `metrics`. Its names and labels are public, and docs/cli.md lists them."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator

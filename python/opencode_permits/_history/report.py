@@ -1,4 +1,4 @@
-"""Builds the JSON of `report`. Its keys are public, and docs/report.md lists them."""
+"""Builds the JSON of `report`. Its keys are public, and docs/cli.md lists them."""
 
 import time
 from collections import Counter, defaultdict

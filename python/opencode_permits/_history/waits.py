@@ -25,7 +25,7 @@ class Cause(NamedTuple):
     pool: str
     """Its family."""
     set_by: str
-    """Who chose the limit. docs/report.md lists the words."""
+    """Who chose the limit. docs/cli.md lists the words."""
     limit: int
 
 

@@ -2,16 +2,15 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
 from .._build import own_build
-from .._cli.output import tell
 from .._client.connection import call
 from .._client.limits import config_query, usable_memory
-from .._config.document import Document, Listing
+from .._config.document import Document
 from .._config.installed import Version, host_of, version_of
 from .._config.options import ANY_PROVIDER, Options, TurnOptions
 from .._config.packages import is_path
@@ -41,7 +40,8 @@ class Finding(NamedTuple):
     fix: str | None = None
 
 
-def findings() -> Iterator[Finding]:
+def findings(tell: Callable[[str], None]) -> Iterator[Finding]:
+    """`tell` is told if the sidecar is slow to start."""
     version = version_of()
     host, reading = host_of(version), None
     yield _opencode(version, host)
@@ -70,7 +70,7 @@ def findings() -> Iterator[Finding]:
         yield from _shared_server(options)
     if last_warning:
         yield last_warning
-    yield from _sidecar()
+    yield from _sidecar(tell)
 
 
 def suggested_options() -> dict[str, Any]:
@@ -103,7 +103,7 @@ def _dotted(version: Version) -> str:
 
 
 def _entry(reading: Reading, loads: bool) -> Finding:
-    """What we make of the configs. `loads` is opencode's own word, which counts for more."""
+    """Judges the entry from the configs. If opencode `loads` the plugin, a fault is only a note."""
     setup = "run `opencode-permits setup`, with --project for a project's config"
     listing = reading.in_force
     if faults := reading.faults():
@@ -143,11 +143,6 @@ def _asked(host: Host, reading: Reading | None) -> Finding:
         return Finding(
             "fault", "loaded", f"{detail}, not the options in {in_force.document.name}", fix
         )
-    if load.is_active:
-        return Finding("ok", "loaded", "opencode has the plugin active")
-    if host == "v1" and in_force and _is_first_release(in_force):
-        detail = "unknown, because release 0.1.0 does not tell on opencode v1"
-        return Finding("note", "loaded", detail, "upgrade that install")
     cause = f" ({_concealed('; '.join(load.complaints), reading)})" if load.complaints else ""
     detail = f"opencode does not load the plugin here, so nothing is limited{cause}"
     if in_force is None or (reading and reading.faults()):
@@ -165,13 +160,6 @@ def _concealed(text: str, reading: Reading | None) -> str:
         for listing in document.listings():
             text = listing.concealed(text)
     return text
-
-
-def _is_first_release(listing: Listing) -> bool:
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        if place := listing.place:
-            return bool(json.loads((place / "package.json").read_bytes())["version"] == "0.1.0")
-    return False
 
 
 def _model_servers(options: Options, documents: list[Document]) -> Iterator[Finding]:
@@ -210,8 +198,7 @@ def _loaded(loaded: Loaded) -> str:
 
 
 def _shared_server(options: Options) -> Iterator[Finding]:
-    """The sidecar is asked, since it is its install and its network that matter."""
-
+    """The sidecar is asked, since it may have other packages and another network than we do."""
     if not options.shares:
         if options.shared.url:
             fix = 'give a pool, `subagent` or a model "scope": "shared"'
@@ -231,7 +218,7 @@ def _shared_server(options: Options) -> Iterator[Finding]:
 
 
 def _last_warning(reading: Reading | None) -> Finding | None:
-    """Without a TUI nobody saw it, and it may say that the plugin ran without limits."""
+    """The plugin's last warning, which nobody saw if there was no TUI."""
     with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
         kept = json.loads((home() / "last-warning.json").read_bytes())
         age, message = datetime.now(UTC) - datetime.fromisoformat(kept["at"]), kept["message"]
@@ -241,7 +228,7 @@ def _last_warning(reading: Reading | None) -> Finding | None:
     return None
 
 
-def _sidecar() -> Iterator[Finding]:
+def _sidecar(tell: Callable[[str], None]) -> Iterator[Finding]:
     try:
         stats = call("lease.stats", tell=tell)
     except OutOfReachError as error:

@@ -1,7 +1,7 @@
 """Starts an opencode in the working folder, to learn whether it really loads the plugin.
 
-The plugin says so itself, through plugin-js/witness.ts. What opencode says is used for the cause
-of a failure, and for release 0.1.0, which is no witness.
+The plugin says so itself, through plugin-js/witness.ts. What opencode says is used only for
+the cause of a failure.
 """
 
 import base64
@@ -49,23 +49,21 @@ class Witness(NamedTuple):
 
 class Load(NamedTuple):
     witness: Witness | None
-    is_active: bool
-    """Whether opencode says that it runs the plugin. Only v2 can say."""
     complaints: list[str]
 
 
 def load_in(host: Host) -> Load:
     with tempfile.TemporaryDirectory(prefix=f"{NAME}-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
-        is_active, complaints = _ask_v1(folder) if host == "v1" else _ask_v2(folder)
+        complaints = _ask_v1(folder) if host == "v1" else _ask_v2(folder)
         with suppress(OSError, ValueError, KeyError):
             said = json.loads((folder / "witness").read_bytes())
             witness = Witness(said["version"], said["folder"], said["options"])
-            return Load(witness, is_active, complaints)
-        return Load(None, is_active, complaints)
+            return Load(witness, complaints)
+        return Load(None, complaints)
 
 
-def _ask_v1(folder: Path) -> tuple[bool, list[str]]:
+def _ask_v1(folder: Path) -> list[str]:
     """Printing the config is the least that makes v1 load its plugins."""
     with _opencode(folder, ["debug", "config", "--print-logs", "--log-level", "WARN"]) as process:
         assert process.stdin
@@ -78,10 +76,10 @@ def _ask_v1(folder: Path) -> tuple[bool, list[str]]:
         raise Refused(_last_words(folder, status))
     if not (folder / "out").read_bytes().lstrip().startswith(b"{"):
         raise Unanswered("`opencode debug config` printed no config")
-    return False, [printable(line, 300) for line in _log(folder) if "plugin" in line.lower()][:3]
+    return [printable(line, 300) for line in _log(folder) if "plugin" in line.lower()][:3]
 
 
-def _ask_v2(folder: Path) -> tuple[bool, list[str]]:
+def _ask_v2(folder: Path) -> list[str]:
     """`opencode plugin list` answers before any plugin has loaded, so we ask a server of our own.
 
     The shared service would not do either: it has another environment.
@@ -101,10 +99,7 @@ def _ask_v2(folder: Path) -> tuple[bool, list[str]]:
                 _pause(deadline)
             ours = [plugin for plugin in plugins if _is_about_us(plugin)]
             states = [plugin["state"] for plugin in ours]
-            return (
-                any(state["status"] == "active" for state in states),
-                [printable(state["error"], 300) for state in states if "error" in state],
-            )
+            return [printable(state["error"], 300) for state in states if "error" in state]
         except TimeoutError:
             raise Unanswered(f"opencode had not started after {_PATIENCE_SECONDS} s") from None
         except (OSError, ValueError, KeyError, TypeError) as error:
@@ -112,7 +107,7 @@ def _ask_v2(folder: Path) -> tuple[bool, list[str]]:
 
 
 def _is_about_us(plugin: dict[str, Any]) -> bool:
-    """One that failed to load has no id."""
+    """A plugin that failed to load has no id, so its source is looked at too."""
     target = plugin["source"].get("path") or plugin["source"].get("target") or ""
     return plugin.get("id") == NAME or is_ours(target, working_folder())
 
@@ -142,7 +137,7 @@ def _end(process: subprocess.Popen[bytes]) -> None:
         process.wait(5)
         return
     with suppress(psutil.Error):
-        # npm's command is a script that starts the real one. A sidecar is everyone's, and stays.
+        # npm's command is a script that starts the real one. A sidecar that it started stays.
         for child in psutil.Process(process.pid).children(recursive=True):
             if child.name().lstrip(".").removesuffix(".exe") == "opencode":
                 child.kill()

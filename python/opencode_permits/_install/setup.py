@@ -3,10 +3,10 @@
 import os
 import re
 import subprocess
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from .._cli.output import say
 from .._config.document import Document, Listing, ListName
 from .._config.hosts import bare_names, global_list, hidden_by, unloadable
 from .._config.packages import (
@@ -36,14 +36,17 @@ from .._errors import PermitsError
 from .._home import write_atomically
 from . import editing
 
+Say = Callable[[str], None]
+
 _PACKAGE_NAME = re.compile(r"(@[^/:]+/)?[^/:]+")
 
 
-def list_plugin(project: bool, host: Host | None, spec: str | None) -> None:
+def list_plugin(project: bool, host: Host | None, spec: str | None, say: Say) -> list[str]:
+    """`say` is told what is done. Returns warnings."""
     documents = _documents(project, host)
     document = _target(documents, project, host)
     listing = _entry_in(document, host)
-    # An entry replaces all the options below it, so a new one with none would lift every limit.
+    # An entry replaces the options of all lower ones, so an empty one would lift every limit.
     model = listing or _entry_to_copy(documents, project, host)
     package = _package(spec, document, listing, model, host)
 
@@ -64,17 +67,16 @@ def list_plugin(project: bool, host: Host | None, spec: str | None) -> None:
         say('With {"auto": true} it finds the limits of this machine and of your models by itself.')
     elif listing is None:
         say(f"It starts as a copy of the options in {model.document.name}.")
+    warnings = []
     if project and _is_of_this_machine(package) and _is_tracked(Path(document.name)):
-        say(
-            f"warning: git tracks {document.name}, and {package} is a path of this machine. For an"
-            " entry that a team can share, run `opencode-permits setup --project --package URL`",
-            err=True,
+        warnings.append(
+            f"git tracks {document.name}, and {package} is a path of this machine. For an entry"
+            " that a team can share, run `opencode-permits setup --project --package URL`"
         )
-    for warning in _aftermath(document, host):
-        say(f"warning: {warning}", err=True)
+    return warnings + _why_it_may_not_count(document, host)
 
 
-def unlist_plugin(project: bool, host: Host | None) -> None:
+def unlist_plugin(project: bool, host: Host | None, say: Say) -> None:
     documents = _documents(project, host)
     listed = [document for document in documents if document.listings()]
     # Nothing is saved until every edit has been made, so a fault leaves all as it was. A list that
@@ -157,7 +159,7 @@ def _entry_in(document: Document, host: Host | None) -> Listing | None:
 
 
 def _entry_to_copy(documents: list[Document], project: bool, host: Host | None) -> Listing | None:
-    """For a project, the one that holds. Else a global one that is where the host does not look."""
+    """For a project, the entry that holds here. Otherwise, one in any other global config."""
     if project:
         return read_here(host, to_edit=True).in_force
     return next((each.listings()[-1] for each in reversed(documents) if each.listings()), None)
@@ -231,7 +233,7 @@ def _as_entry(spec: str, folder: Path) -> str:
     return spec if spec.startswith(("./", "../")) and folder == here else str(place)
 
 
-def _aftermath(document: Document, host: Host | None) -> list[str]:
+def _why_it_may_not_count(document: Document, host: Host | None) -> list[str]:
     """Anything that keeps the entry in `document` from counting in the working folder."""
     try:
         reading = read_here(host)

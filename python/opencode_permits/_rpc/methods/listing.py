@@ -21,13 +21,13 @@ _ROWS_AT_ONCE = 100
 async def list_(connection: Connection, params: Nothing) -> Listing:
     """Every pool, lease and waiter."""
     scheduler = connection.services.scheduler
-    # A stage without claims only keeps a place, in case an edit to the options gives it some.
+    # A stage with no claims holds nothing. It exists in case an edit to the options gives it some.
     stages = sorted((stage for stage in scheduler.stages if stage.claims), key=Stage.place)
     notes = connection.services.models.notes()
     names = sorted({*scheduler.pools, *scheduler.overrides, *notes})
     pools = [_pool_row(scheduler, name, notes.get(name)) for name in names]
     listing = Listing(pools=pools, leases=[], waiting=[])
-    # What can change is noted at one instant. Making the rows takes longer, so others get turns.
+    # The state is copied at one instant. Making rows from it is slow, so other tasks run meanwhile.
     now, reasons = scheduler.clock.now(), Reasons(scheduler)
     for number, noted in enumerate([_note(scheduler, reasons, stage) for stage in stages], 1):
         rows = listing.waiting if noted.granted is None else listing.leases

@@ -1,13 +1,13 @@
-"""What commands need in order to cover shared pools, and what `doctor` finds about them."""
+"""Has the sidecar connect to the shared server, so that a command also covers shared pools."""
 
 from contextlib import suppress
 from typing import Any
 
-from .._client.connection import call
-from .._client.limits import config_query
 from .._config.installed import installed_host
 from .._config.reading import shares_here
 from .._errors import Code, PermitsError, RpcError
+from .connection import call
+from .limits import config_query
 
 
 def reach() -> dict[str, Any] | None:
@@ -27,6 +27,6 @@ def reach() -> dict[str, Any] | None:
 
 
 def reach_if_possible() -> None:
-    """For a listing, which says by itself what is wrong with the server or the sidecar."""
+    """Hides any fault, for a command whose next call will report it."""
     with suppress(PermitsError):
         reach()

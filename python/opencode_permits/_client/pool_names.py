@@ -29,7 +29,7 @@ def exists(name: str, in_use: list[str], options: Options) -> bool:
     if pool.prefix and is_shared(name, options):
         return True
     named = name in options.pools and options.pools[name].scope == "machine"
-    return named or name in in_use or name in _standing(options)
+    return named or name in in_use or name in _machine_wide(options)
 
 
 def is_shared(name: str, options: Options) -> bool:
@@ -48,7 +48,7 @@ def _model_entry(pool: Parts, options: Options) -> ModelOptions | None:
     return next((options.models[key] for key in keys if key in options.models), None)
 
 
-def _standing(options: Options) -> list[str]:
+def _machine_wide(options: Options) -> list[str]:
     memory, subagent = options.machine.memory, options.subagent
     made = {
         "subagent:machine": subagent and subagent.scope == "machine",
