@@ -20,9 +20,11 @@ from tests.harness.wait import until
 
 @pytest.fixture(autouse=True)
 def environment(sidecar, monkeypatch):
-    # One link restates its holders before its waiters, so the pause need not be long.
+    # One link resends its holders before its waiters, so the pause need not be long.
     for name, value in (sidecar.env | time_to_restate(0.2)).items():
         monkeypatch.setenv(name, value)
+    for name in "OPENCODE_PERMITS_HOME", "XDG_STATE_HOME":
+        monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(sidecar.folder)
 
 
