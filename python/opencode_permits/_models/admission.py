@@ -2,19 +2,20 @@
 
 import time
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
 from .._config.options import Options
 from .._facts import Reply, Request
-from .._ledger import Claims
-from .._outcome import Meaning, Outcome, Resend
-from .._pools import Sharing
+from .._ledger import Claims, PoolKey
+from .._outcome import Meaning, Outcome, Refusal, Resend
+from .._pools import Requests, RequestsPerMinute, Shared, Sharing, TokensPerMinute
 from .._recent import Recent
+from .._relay import News, Relay
 from .._scheduler import Alarm, Scheduler, Stage, Work
-from .._shared.pools import SharedPools
 from .._store.store import Store
 from . import claims as requests
+from .hosted.fleet import Progress
 from .hosted.gate import Attempt
 from .hosted.per_minute import MINUTE
 from .hosted.providers import Providers
@@ -25,9 +26,6 @@ from .places import Places
 from .resends import History, Verdict, verdict_for
 from .tokens import Estimator, thread_of, usage_in
 from .warm_up import WarmUps
-
-if TYPE_CHECKING:
-    from .._shared.reports import Report
 
 # A request that has been sent is taken to have reached the provider within this time.
 _IN_TRANSIT = 1.0
@@ -49,6 +47,24 @@ class _Failed(NamedTuple):
     at: float
 
 
+class _Scope(NamedTuple):
+    """The rules of a request whose pools are in one place: on this machine, or on a server."""
+
+    rules: list[requests.Rule]
+    gates: list[str]
+    sharing: Sharing | None
+
+    @property
+    def adapts(self) -> bool:
+        return any(rule.adapts for rule in self.rules)
+
+    def pool(self, key: PoolKey) -> PoolKey:
+        return Shared(key, self.sharing) if self.sharing else key
+
+    def place(self, claims: Claims) -> Claims:
+        return self.sharing.of(claims) if self.sharing else claims
+
+
 @dataclass(eq=False)
 class _Flight:
     """A request from when it queues for its model's pools until it ends."""
@@ -56,11 +72,11 @@ class _Flight:
     request: Request
     sender: Sender
     history: History
-    quota_claims: Claims = ()
-    attempt: Attempt | None = None
-    """For this machine's gates, once it has been sent."""
-    report: "Report | None" = None
-    """The same, for a shared server's."""
+    quota_claims: dict[bool, Claims] = field(default_factory=dict)
+    """By whether they are shared."""
+    attempts: dict[Attempt, _Scope] = field(default_factory=dict)
+    """One for each scope that has rules, once it has been sent."""
+    answered: bool = False
     received: float | None = None
     """The latest time by which the provider has had it."""
     minute_ends: Alarm | None = None
@@ -69,37 +85,21 @@ class _Flight:
     def rules(self) -> list[requests.Rule]:
         return requests.rules_for(self.sender.options, self.request)
 
-    @property
-    def local_rules(self) -> list[requests.Rule]:
-        return [rule for rule in self.rules if rule.options.scope != "shared"]
-
-    @property
-    def shared_rules(self) -> list[requests.Rule]:
-        return [rule for rule in self.rules if rule.options.scope == "shared"]
-
-    @property
-    def adapts(self) -> bool:
-        return any(rule.adapts for rule in self.local_rules)
-
-    @property
-    def was_sent(self) -> bool:
-        return bool(self.attempt or self.report)
-
 
 class ModelRequests:
-    def __init__(self, scheduler: Scheduler, store: Store, shared: SharedPools) -> None:
+    def __init__(self, scheduler: Scheduler, store: Store, relay: Relay) -> None:
         self._scheduler = scheduler
         self._clock = scheduler.clock
         self._store = store
-        self._shared = shared
+        self._relay = relay
         self._flights: dict[Work, _Flight] = {}
         self._failures: Recent[Hashable, _Failed] = Recent()
         self._estimator = Estimator()
         self._places = Places(scheduler, store)
         self._warm_ups = WarmUps(scheduler)
         self._discovery = Discovery(scheduler, store)
-        self._quotas = Quotas(scheduler, store)
-        self._providers = Providers(scheduler, store, self._is_first_attempt)
+        self._quotas = Quotas(scheduler, store, relay)
+        self._providers = Providers(scheduler, store, relay, self._is_first_attempt)
 
     async def admit(self, work: Work, request: Request, sender: Sender) -> None:
         work.fresh = self._places.is_fresh(request)
@@ -117,31 +117,31 @@ class ModelRequests:
         while not stages:
             stages = await self._scheduler.take_pools(
                 work,
-                shared=lambda: self._shared_claims(work, flight),
-                local=lambda: self._claims(work, flight),
+                shared=lambda: self._claims(work, flight, shared=True),
+                local=lambda: self._claims(work, flight, shared=False),
                 if_queued=self._providers.review,
             )
         if any(stage.claims for stage in stages):
             self._places.sent(request)
-        flight.report = self._report(flight, stages[0])
-        if keys := self._gate_keys(flight):
-            flight.attempt = self._providers.send(keys, adaptive=flight.adapts)
+        for scope in self._scope(flight, shared=False), self._scope(flight, shared=True):
+            if pools := [scope.pool(Requests(key)) for key in scope.gates]:
+                flight.attempts[self._providers.send(pools, adaptive=scope.adapts)] = scope
         self.update(work, request)
 
     def update(self, work: Work, request: Request) -> None:
         """The request has been sent, or its answer has begun."""
         if request.responding and request.prefix:
             self._warm_ups.responding(work, request.prefix)
-        if (flight := self._flights.get(work)) is None or not flight.was_sent:
+        if (flight := self._flights.get(work)) is None or not flight.attempts:
             return
         if request.sent or request.responding:
             self._note_receipt(work, flight, within=0 if request.responding else _IN_TRANSIT)
-        if request.responding and flight.attempt and flight.attempt.answered_at is None:
+        if request.responding and not flight.answered:
+            flight.answered = True
             self._learn_quotas(flight, request.headers)
-            self._providers.answering(flight.attempt)
-        if request.responding and flight.report and not flight.report.answered:
-            flight.report.learn_quotas(request.headers)
-            flight.report.answering()
+            for attempt in flight.attempts:
+                self._providers.answering(attempt)
+            self._report(work, flight)
 
     async def finish(self, work: Work, reply: Reply) -> Verdict:
         """End a request with what its provider replied, and say whether to send it again."""
@@ -152,10 +152,8 @@ class ModelRequests:
             self._estimator.learn(flight.request, usage)
             if refusal and refusal.meaning is Meaning.QUOTA:
                 self._learn_quotas(flight, reply.headers)
-                if flight.report:
-                    flight.report.learn_quotas(reply.headers)
         self._scheduler.end([work], Outcome(usage=usage, refusal=refusal))
-        if flight is None or not flight.was_sent:
+        if flight is None or not flight.attempts:
             return Verdict(Resend.NO)
         thread = thread_of(flight.request)
         if refusal is None or (refusal.meaning is Meaning.FINAL and not flight.history.alone):
@@ -173,7 +171,7 @@ class ModelRequests:
         if (flight := self._flights.pop(work, None)) is None:
             return
         self._clock.cancel(flight.minute_ends)
-        if flight.was_sent:
+        if flight.attempts:
             now, refusal = self._clock.now(), outcome.refusal
             overflow = refusal is not None and refusal.meaning is Meaning.OVERFLOW
             budgeted = any(rule.options.tokens for rule in flight.rules)
@@ -181,12 +179,23 @@ class ModelRequests:
                 # A budget of tokens is the cure, and the number of requests is not to blame.
                 refusal = refusal._replace(meaning=Meaning.FINAL)
             received = min(flight.received or now, now)
-            if flight.attempt:
-                self._quotas.settle(flight.quota_claims, outcome, received, self._flights)
-                self._providers.end(flight.attempt, refusal)
-            if flight.report:
-                flight.report.ended(outcome, refusal, counts_for=received + MINUTE - now)
+            for claims in flight.quota_claims.values():
+                self._quotas.settle(claims, outcome, received, self._flights)
+            for attempt in flight.attempts:
+                self._providers.end(attempt, refusal)
+            self._report(work, flight, refusal)
         self._discovery.ended(work)
+
+    def progress(self, work: Work) -> str | None:
+        if (flight := self._flights.get(work)) and (
+            scope := self._scope(flight, shared=True)
+        ).gates:
+            return _progress(work, flight, scope)
+        return None
+
+    def hear(self, news: News) -> None:
+        self._quotas.hear(news)
+        self._providers.hear(news)
 
     def notes(self) -> dict[str, str]:
         """What has been learnt of each pool and why, for people."""
@@ -208,31 +217,31 @@ class ModelRequests:
                 f" request at a time ({trouble})"
             )
 
-    def _claims(self, work: Work, flight: _Flight) -> Claims:
-        rules, gates = flight.local_rules, self._gate_keys(flight)
-        tokens = self._tokens(flight)
-        quotas = requests.quota_claims(rules, tokens)
-        if flight.adapts:
-            quotas += self._quotas.stated_claims(gates[0], quotas, self._uncached(flight))
-        flight.quota_claims = quotas if self._is_in_its_minute(flight) else ()
+    def _scope(self, flight: _Flight, *, shared: bool) -> _Scope:
+        request, account = flight.request, ""
+        rules = [rule for rule in flight.rules if (rule.options.scope == "shared") == shared]
+        # Whoever shares a model says that it is one plan, so accounts are not told apart.
+        if not shared and any(rule.adapts for rule in rules):
+            account = self._providers.suffix(request.provider, request.account)
+        gates = requests.gate_keys(rules, request, account)
+        return _Scope(rules, gates, flight.sender.sharing if shared else None)
+
+    def _claims(self, work: Work, flight: _Flight, *, shared: bool) -> Claims:
+        flight.quota_claims[shared] = ()
+        if not (scope := self._scope(flight, shared=shared)).rules:
+            return ()
+        rules, gates, tokens = scope.rules, scope.gates, self._tokens(flight)
         server, alone = self._discovery.server_of(work), flight.history.alone
         at_once = requests.concurrency_claims(rules, gates, server, tokens=tokens, alone=alone)
-        return at_once + flight.quota_claims
-
-    def _shared_claims(self, work: Work, flight: _Flight) -> Claims:
-        if not ((sharing := flight.sender.sharing) and (rules := flight.shared_rules)):
-            return ()
-        # Whoever shares a model says that it is one plan, so accounts are not told apart.
-        gates, tokens = requests.gate_keys(rules, flight.request, ""), self._tokens(flight)
-        server, alone = self._discovery.server_of(work), flight.history.alone
-        claims = requests.concurrency_claims(rules, gates, server, tokens=tokens, alone=alone)
-        if server:
-            claims = requests.naming_what_is_loaded(claims, self._scheduler.rooms)
+        if shared and server:
+            at_once = requests.naming_what_is_loaded(at_once, self._scheduler.rooms)
         if self._is_in_its_minute(flight):
-            claims += (quotas := requests.quota_claims(rules, tokens))
-            if any(rule.adapts for rule in rules):
-                claims += requests.stated_quota_claims(gates[0], quotas, self._uncached(flight))
-        return sharing.of(claims)
+            quotas = requests.quota_claims(rules, tokens)
+            if scope.adapts:
+                stated = requests.stated_quota_claims(gates[0], quotas, self._uncached(flight))
+                quotas += tuple(c for c in stated if self._quotas.may_limit(scope.pool(c.pool)))
+            flight.quota_claims[shared] = scope.place(quotas)
+        return scope.place(at_once) + flight.quota_claims[shared]
 
     def _tokens(self, flight: _Flight) -> int:
         reserve = requests.output_reserve(flight.rules, flight.request)
@@ -246,26 +255,18 @@ class ModelRequests:
         """An answer may stream for longer than the minute in which its request counts."""
         return flight.received is None or self._clock.now() < flight.received + MINUTE
 
-    def _report(self, flight: _Flight, stage: Stage) -> "Report | None":
-        if not ((link := self._shared.link_of(stage)) and (rules := flight.shared_rules)):
-            return None
-        from .._shared.reports import Report
-
-        gates = requests.gate_keys(rules, flight.request, "")
-        return Report(link, stage, gates, adaptive=any(rule.adapts for rule in rules))
+    def _report(self, work: Work, flight: _Flight, refusal: Refusal | None = None) -> None:
+        for scope in flight.attempts.values():
+            if scope.sharing:
+                self._relay.report(scope.sharing, work, _progress(work, flight, scope, refusal))
 
     async def _verdict(self, flight: _Flight) -> tuple[Resend, bool]:
-        """If a request has gates both here and on a server, the more hopeful verdict holds."""
-        verdicts = [await flight.report.verdict()] if flight.report else []
-        if attempt := flight.attempt:
-            resend = await self._providers.verdict(attempt)
-            verdicts.append((resend, self._providers.others_succeed(attempt)))
+        """If a request has both local and shared gates, the more hopeful verdict holds."""
+        verdicts = [
+            (await self._providers.verdict(attempt), self._providers.others_succeed(attempt))
+            for attempt in flight.attempts
+        ]
         return min(verdicts, key=lambda each: (Resend.NOW, Resend.LATER, Resend.NO).index(each[0]))
-
-    def _gate_keys(self, flight: _Flight) -> list[str]:
-        request = flight.request
-        suffix = self._providers.suffix(request.provider, request.account) if flight.adapts else ""
-        return requests.gate_keys(flight.local_rules, request, suffix)
 
     def _note_receipt(self, work: Work, flight: _Flight, within: float) -> None:
         received = self._clock.now() + within
@@ -277,10 +278,11 @@ class ModelRequests:
             )
 
     def _learn_quotas(self, flight: _Flight, headers: Mapping[str, str]) -> None:
-        if not (headers and flight.adapts):
-            return
-        if self._quotas.learn(self._gate_keys(flight)[0], headers, self._flights):
-            self._providers.keep_accounts()
+        for scope in flight.attempts.values():
+            if headers and scope.adapts:
+                pools = RequestsPerMinute(scope.gates[0]), TokensPerMinute(scope.gates[0])
+                if self._quotas.learn(map(scope.pool, pools), headers, self._flights):
+                    self._providers.keep_accounts()
 
     def _history_of(self, request: Request) -> History:
         failed = self._failures.get(thread_of(request))
@@ -289,3 +291,13 @@ class ModelRequests:
 
     def _is_first_attempt(self, work: Work) -> bool:
         return work in self._flights and not self._flights[work].history.failures
+
+
+def _progress(work: Work, flight: _Flight, scope: _Scope, refusal: Refusal | None = None) -> str:
+    return Progress(
+        gates=scope.gates,
+        adaptive=scope.adapts,
+        answered=flight.answered,
+        ended=work.outcome is not None,
+        refusal=refusal,
+    ).model_dump_json(exclude_defaults=True)

@@ -7,7 +7,7 @@ from .._config.options import ANY_PROVIDER, ModelOptions, Options
 from .._facts import Request
 from .._ledger import Claim, Claims, PoolKey, Room
 from .._outcome import Outcome
-from .._pools import Requests, RequestsPerMinute, Tokens, TokensPerMinute
+from .._pools import Requests, RequestsPerMinute, Tokens, TokensPerMinute, plain
 
 
 class Rule(NamedTuple):
@@ -85,7 +85,7 @@ def concurrency_claims(
             key = rule.key if "/" in rule.key else server.key
             if slots == "auto":
                 wanted.append((Requests(key), None))
-            # A split cache has this much for each request, so a budget would hold it back.
+            # A cache that is split into slots gives each request its own, so it needs no budget.
             if budget == "auto" and (server.unified or not rule.catch_all):
                 wanted.append((Tokens(key), None))
         elif rule.asks_server and not rule.catch_all:
@@ -110,14 +110,14 @@ def quota_claims(rules: list[Rule], tokens: int) -> Claims:
 
 
 def stated_quota_claims(key: str, given: Claims, tokens: int) -> Claims:
-    """On the quotas that headers may state, but for a kind that the user has `given`."""
+    """On the quotas that headers may state, except a kind that the user has `given`."""
     kinds = {type(claim.pool) for claim in given}
     claims = Claim(RequestsPerMinute(key), None), Claim(TokensPerMinute(key), None, tokens)
     return tuple(claim for claim in claims if type(claim.pool) not in kinds)
 
 
 def naming_what_is_loaded(claims: Claims, rooms: Mapping[PoolKey, Room]) -> Claims:
-    """For shared pools, whose server cannot know what this machine has found a model server has."""
+    """Puts a model server's size into claims on shared pools, since Valkey cannot ask for it."""
     return tuple(
         claim._replace(limit=rooms[claim.pool].limit)
         if claim.limit is None and claim.pool in rooms
@@ -129,7 +129,7 @@ def naming_what_is_loaded(claims: Claims, rooms: Mapping[PoolKey, Room]) -> Clai
 def used_by(claim: Claim, outcome: Outcome) -> tuple[int, int]:
     """What a request has used of a quota, and the least that any provider would count of that."""
     usage, refusal = outcome.usage, outcome.refusal
-    if not isinstance(claim.pool, TokensPerMinute):
+    if not isinstance(plain(claim.pool), TokensPerMinute):
         return claim.weight, 0
     if usage and usage.prompt:
         # Providers that state a quota leave out cache reads, or correct us if they do not.

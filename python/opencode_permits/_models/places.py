@@ -1,7 +1,7 @@
-"""Keeps, for the next sidecar, the part of the order that clients do not restate.
+"""Stores the part of the waiters' order that clients cannot send again to the next sidecar.
 
-That is each tree's marks, and which subagents have begun. If it is lost, tickets decide until the
-next grants, so a tree gains or loses one round at most.
+That is how far back each session tree's last grant has set it, and which subagents have already
+sent a request. If it is lost, a tree gains or loses one turn at most.
 """
 
 from .._facts import Request

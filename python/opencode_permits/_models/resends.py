@@ -5,15 +5,15 @@ from typing import NamedTuple
 from .._facts import Request
 from .._outcome import Meaning, Refusal, Resend
 
-# After this many failures, the attempts that are left are kept for a trouble that takes time.
+# After this many failures, resends follow opencode's backoff, to save the attempts that are left.
 _QUICK_RESENDS = 2
 _OWN_PAUSE = 2.0
-# A request that is refused for its own sake, in words that we mistake, must end too.
+# We may mistake a refusal that will never lift for a cap, so our own resends are bounded too.
 _MOST_OWN_RESENDS = 12
 
 
 class History(NamedTuple):
-    """What befell the earlier attempts of a request."""
+    """What happened to the earlier attempts of a request."""
 
     failures: int = 0
     resent: bool = False
@@ -38,7 +38,7 @@ def verdict_for(
         resend = Resend.NO if history.alone else Resend.NOW
         return Verdict(resend), History(failures, resent=False, alone=True)
 
-    # An outage must end when opencode would end it. An overload is one, unless it proved a cap.
+    # An outage must end when opencode would end it. An overload is one, unless it was a cap.
     outlasts = resend is Resend.NOW or (resend is Resend.LATER and meaning is not Meaning.OVERLOAD)
     is_last = request.attempts is not None and 0 <= failures - request.attempts < _MOST_OWN_RESENDS
     own_pause = _OWN_PAUSE if is_last and outlasts and others_succeed else None

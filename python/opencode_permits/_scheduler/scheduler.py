@@ -153,7 +153,10 @@ class Scheduler:
 
         Returns the stages. There are none if the shared grant went stale: ask again.
         """
-        stages = [await self.take(work, shared)] if shared() else []
+        stages = [self.ask(work, shared, held=work.restated)] if shared() else []
+        if stages:
+            if_queued()
+            await self.wait(work, stages[0])
         before_local()
         # An edit to the options may yet give it shared claims, and those must not go uncounted.
         wants = local if stages else lambda: shared() + local()

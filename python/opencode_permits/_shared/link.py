@@ -2,8 +2,8 @@
 
 Theory of operation: one task makes one call at a time, and each call carries every change since
 the last. Grants come in its reply, or are published when another machine's call makes them. After
-any doubt about what the server knows, the link has it forget this machine and restates everything,
-in one call. That is the only kind of recovery, whether the cause was a break, a restart or a lapse.
+any doubt about what the server knows, the link has it forget this machine and sends everything
+again, in one call. That is the only recovery, whether the cause was a break, a restart or a lapse.
 """
 
 import asyncio
@@ -18,20 +18,21 @@ import structlog
 
 from .._config.shared import URL_VARIABLE
 from .._errors import Code
-from .._ledger import PoolKey, Room
+from .._ledger import Claim, PoolKey, Room
 from .._outcome import REVOKED, Outcome
-from .._pools import Sharing, plain
+from .._pools import RequestsPerMinute, Sharing, TokensPerMinute, plain
+from .._relay import Learner, Learnt, News, Seen
 from .._scheduler import Scheduler, Stage
 from .._scheduler.sharing import ServerLimit
 from .._store.store import Store
 from .._timing import recovery_pause
 from . import deadlock, wording
+from .entries import Entries, item_of
 from .outage import Outage
-from .outbox import Parcel, Spends
+from .outbox import Batch, Spends
 from .predecessors import Predecessors
-from .server.messages import Call, Item, Reply
+from .server.messages import Announcement, Call, Item, PoolState, Reply, Stored
 from .server.trouble import SharedError
-from .statement import Statement
 
 if TYPE_CHECKING:
     from .server.connection import Connection
@@ -42,7 +43,7 @@ log = structlog.get_logger()
 _LONGEST_PERIOD = 1.0
 _SHORTEST_PERIOD = 0.1
 _RETRY_AFTER = 0.25
-# As long as a quota's minute, whose spends would have to be restated.
+# Longer than a quota's minute, so that spends can be sent again if the server restarts.
 _STAYS_OPEN = 65.0
 
 
@@ -52,19 +53,23 @@ class Link:
         sharing: Sharing,
         scheduler: Scheduler,
         store: Store,
+        learner: Learner,
         warn: Callable[[str], None],
         is_stopping: Callable[[], bool],
     ) -> None:
         self.address, self.prefix = sharing.address, sharing.prefix
         self.machine, self.host = secrets.token_hex(4), socket.gethostname()
-        self.statement = Statement(self.machine, self.host, scheduler.ancestors)
-        self.outage = Outage(scheduler, self.statement.stages, warn)
-        self.spends = Spends()
+        self.entries = Entries(self.machine, self.host, scheduler.ancestors, learner.progress)
+        self.outage = Outage(scheduler, self.entries.stages, warn)
         self.used_at = 0.0
+        self._sharing = sharing
+        self._learner = learner
+        self._spends = Spends()
+        self._holds: set[str] = set()
         self._scheduler = scheduler
         self._is_stopping = is_stopping
         self._predecessors = Predecessors(store, sharing.address, self.machine)
-        self._parcel = Parcel()
+        self._batch = Batch()
         self._pools: set[PoolKey] = set()
         self._rooms: dict[PoolKey, Room] = {}
         self._nested: set[Stage] = set()
@@ -84,58 +89,67 @@ class Link:
             self._task = asyncio.create_task(self._run())
 
     def put(self, stage: Stage) -> None:
-        self.statement.put(stage)
+        self.entries.put(stage)
         self._pools.update(claim.pool for claim in stage.shared)
         if stage.withheld and stage.work.ancestors:
             self._nested.add(stage)
         self.outage.look_soon()
-        if self.statement.has_changes:
+        if self.entries.has_changes:
             self._wake.set()
 
     def remove(self, stage: Stage) -> None:
-        self.statement.remove(stage)
+        self.entries.remove(stage)
         self._nested.discard(stage)
         self.keep_open()
         self._wake.set()
 
-    def next_parcel(self) -> Parcel:
+    def next_batch(self) -> Batch:
         """To add to. It goes out with the changes that have been made by then."""
         self._wake.set()
-        return self._parcel
+        return self._batch
 
-    async def ask(self, fill_in: Callable[[Parcel], None]) -> Reply:
+    def spend(self, claim: Claim, lasts: float) -> None:
+        self._spends.add(item_of(claim) | {"id": secrets.token_hex(8)}, lasts)
+        self._wake.set()
+
+    def hold(self, pools: set[str]) -> None:
+        if pools != self._holds:
+            self.next_batch().add("release", *self._holds - pools)
+            self._holds = pools
+
+    async def ask(self, fill_in: Callable[[Batch], None]) -> Reply:
         """Raises SharedError. What is asked must be safe to repeat."""
         while self._task and not self.outage.trouble:
-            fill_in(parcel := self.next_parcel())
-            if reply := await parcel.answer():
+            fill_in(batch := self.next_batch())
+            if reply := await batch.answer():
                 return reply
         raise self.outage.trouble or SharedError("the link has closed", "try again")
 
     async def confirm(self, stage: Stage) -> bool:
         """Whether a grant from some time ago is still good to start on."""
-        id = self.statement.id(stage) or ""
+        id = self.entries.id(stage) or ""
         try:
-            reply = await self.ask(lambda parcel: parcel.confirm.append(id))
+            reply = await self.ask(lambda batch: batch.add("confirm", id))
         except SharedError:
             return stage.held and bool(stage.shared) and self.outage.lets_pass(stage)
-        return self.statement.was_granted(stage) and id in reply.confirmed.split()
+        return self.entries.was_granted(stage) and id in reply.confirmed.split()
 
     async def listing(self) -> Reply:
-        return await self.ask(lambda parcel: setattr(parcel, "lists", True))
+        return await self.ask(lambda batch: setattr(batch, "lists", True))
 
     async def revoke(self, ids: list[str]) -> None:
-        await self.ask(lambda parcel: parcel.revoke.extend(ids))
+        await self.ask(lambda batch: batch.add("revoke", *ids))
 
     async def override(self, pool: str, limit: int | None) -> None:
         change: Item = {"pool": pool} if limit is None else {"pool": pool, "limit": limit}
-        await self.ask(lambda parcel: parcel.limits.append(change))
+        await self.ask(lambda batch: batch.add("limits", change))
 
     # The conversation
 
     @property
     def _is_needed(self) -> bool:
-        # A sidecar that stops ends all its work, which runs on. So it must release none of it.
-        in_use = self.statement.stages or time.monotonic() < self.used_at + _STAYS_OPEN
+        # Work goes on running after its sidecar stops, so a stopping sidecar must not release it.
+        in_use = self.entries.stages or time.monotonic() < self.used_at + _STAYS_OPEN
         return bool(in_use) and not self._is_stopping()
 
     async def _run(self) -> None:
@@ -150,10 +164,10 @@ class Link:
                 trouble = SharedError("internal error", "see sidecar.log", may_pass=True)
             self.outage.failed(trouble)
             self._explain_waits(dict.fromkeys(self._awaited(), trouble.cause))
-            self._take_parcel().settle(None)
+            self._take_batch().settle(None)
             await asyncio.sleep(_RETRY_AFTER if trouble.may_pass else _LONGEST_PERIOD)
         self._task = None
-        self._take_parcel().settle(None)
+        self._take_batch().settle(None)
         self.outage.end()
 
     async def _connect_and_converse(self) -> None:
@@ -164,7 +178,7 @@ class Link:
             listener = asyncio.create_task(self._listen(connection))
             listener.add_done_callback(lambda _: self._wake.set())
             while self._is_needed:
-                reply = await self._restate(connection)
+                reply = await self._resend(connection)
                 while not reply.lapsed:
                     self.outage.end()
                     if not listener.done():
@@ -174,11 +188,12 @@ class Link:
                     if not self._is_needed:
                         return
                     reply = await self._exchange(connection, self._blank_call())
-                log.warning("this machine's shared leases had lapsed, and are restated")
+                log.warning("this machine's shared leases had lapsed, and are sent again")
         finally:
             self._renewed_at = 0.0, 0.0
             if listener:
                 listener.cancel()
+                self._pass_on([Announcement(complete=True)])  # no more news of others will come
             await connection.close()
 
     async def _new_connection(self) -> "Connection":
@@ -197,44 +212,52 @@ class Link:
     async def _listen(self, connection: "Connection") -> SharedError:
         try:
             while True:
-                self._hear(await connection.news())
+                if isinstance(news := await connection.news(), str):
+                    self._hear(news)
+                else:
+                    self._pass_on(news)
         except SharedError as error:
             return error
 
-    async def _restate(self, connection: "Connection") -> Reply:
+    async def _resend(self, connection: "Connection") -> Reply:
         hello = self._blank_call()
         hello["expects"], hello["was_cut_off"] = {}, self.outage.trouble is not None
-        self.statement.compare_clocks((await connection.call(hello)).now, time.time() * 1000)
-        self.spends.begin_again()
-        retired = self.statement.begin_again()
+        self.entries.compare_clocks((await connection.call(hello)).now, time.time() * 1000)
+        self._spends.begin_again()
+        retired = self.entries.begin_again()
         call = self._blank_call()
-        call["retire"] = [retired]
+        call["retire"], call["catch_up"] = [retired], True
         return await self._exchange(connection, call)
 
     async def _exchange(self, connection: "Connection", call: Call) -> Reply:
         self._wake.clear()
-        sent_at, parcel = (time.monotonic(), time.time()), self._take_parcel()
-        removed, call["add"] = self.statement.changes()
-        call["remove"], call["spends"] = list(removed.values()), self.spends.take()
-        call["lifelines"] = self.statement.lifelines
-        # Only once the last sidecar's holders have been counted again, in this call or before.
+        sent_at, batch = (time.monotonic(), time.time()), self._take_batch()
+        removed, call["add"] = self.entries.changes()
+        call["remove"], call["spends"] = list(removed.values()), self._spends.take()
+        call["heartbeats"], call["holds"] = self.entries.heartbeats, list(self._holds)
+        # The last sidecar's entries stay until its clients have had time to come back to this one.
         if retiring := bool(self._predecessors.ranges) and not self._scheduler.paused:
             call["retire"] = call.get("retire", []) + self._predecessors.ranges
         awaited = self._awaited()
         if awaited and sent_at[0] >= self._described_at + _SHORTEST_PERIOD:
             call["describe"], self._described_at = list(map(plain, awaited)), sent_at[0]
-        parcel.lists |= (searching := self._is_time_to_search(sent_at[0]))
-        parcel.fill_in(call, removed)
+        searching = self._is_time_to_search(sent_at[0])
+        call["asked"], call["list"] = batch.items, batch.lists or searching
+        # A request that has ended is reported under the id that this call removes.
+        ids = {s: self.entries.id(s) for work in batch.reports for s in work.stages} | removed
+        call["reports"] = {
+            id: batch.reports[s.work] for s, id in ids.items() if id and s.work in batch.reports
+        }
         try:
             reply = await connection.call(call)
         except BaseException:
-            parcel.settle(None)
+            batch.settle(None)
             raise
-        parcel.settle(None if reply.lapsed else reply)
+        batch.settle(None if reply.lapsed else reply)
         if reply.lapsed:
             return reply
         self._renewed_at = sent_at
-        self.statement.compare_clocks(reply.now, time.time() * 1000)
+        self.entries.compare_clocks(reply.now, time.time() * 1000)
         if retiring:
             self._predecessors.forget()
         self._hear(reply.news)
@@ -247,11 +270,12 @@ class Link:
         return reply
 
     async def _until_due(self, reply: Reply) -> None:
-        if self.statement.has_changes or self._parcel or self.spends:
+        if self.entries.has_changes or self._batch or self._spends:
             return
-        delay = self._period if self.statement.stages or self._predecessors.ranges else _STAYS_OPEN
+        renews = self.entries.stages or self._holds or self._predecessors.ranges
+        delay = self._period if renews else _STAYS_OPEN
         if self._awaited():
-            # With no time from the server, the last call did not ask for one.
+            # If the last call did not ask when the server's next timer is due, ask soon.
             delay = min(delay, max((reply.due_in or 0) / 1000, _SHORTEST_PERIOD))
         timer = asyncio.get_running_loop().call_later(delay, self._wake.set)
         await self._wake.wait()
@@ -260,25 +284,25 @@ class Link:
     def _blank_call(self) -> Call:
         return {
             "machine": self.machine,
-            "expects": self.statement.lifelines,
-            "lifelines": {},
+            "expects": self.entries.heartbeats,
+            "heartbeats": {},
             "pause": round(1500 * recovery_pause()),
             "quiet": round(1500 * self._period),
         }
 
-    def _take_parcel(self) -> Parcel:
-        parcel, self._parcel = self._parcel, Parcel()
-        return parcel
+    def _take_batch(self) -> Batch:
+        batch, self._batch = self._batch, Batch()
+        return batch
 
     @property
     def _period(self) -> float:
-        return min([_LONGEST_PERIOD, *(ttl / 3000 for ttl in self.statement.lifelines.values())])
+        return min([_LONGEST_PERIOD, *(ttl / 3000 for ttl in self.entries.heartbeats.values())])
 
     # What the server says
 
     def _hear(self, news: str) -> None:
         items = news.split()
-        revoked = (self.statement.stage_named(item[1:]) for item in items if item[0] == "-")
+        revoked = (self.entries.stage_named(item[1:]) for item in items if item[0] == "-")
         if works := [stage.work for stage in revoked if stage]:
             self._scheduler.end(works, REVOKED)
         self._grants += (item[1:] for item in items if item[0] == "+")
@@ -289,7 +313,12 @@ class Link:
             self._wake.set()
         elif self._grants:
             grants, self._grants = self._grants, []
-            self._scheduler.clear(list(self.statement.granted(grants)))
+            self._scheduler.clear(list(self.entries.granted(grants)))
+
+    def _pass_on(self, items: list[Announcement]) -> None:
+        seen = [Seen(item.id, item.progress, item.gone) for item in items if item.id]
+        learnt = {item.pool: _learnt(item.learnt) for item in items if item.pool}
+        self._learner.hear(News(self._sharing, seen, learnt, any(i.complete for i in items)))
 
     def _awaited(self) -> list[PoolKey]:
         live = self._scheduler.pools
@@ -303,12 +332,8 @@ class Link:
             self._scheduler.set_rooms(self, rooms)
 
     def _pass_on_limits(self, reply: Reply) -> None:
-        limits = {}
-        for pool in self._awaited():
-            if state := reply.pools.get(plain(pool)):
-                # A quota makes room as time passes, so no wait for it is a deadlock.
-                learnt = state.learnt.limit if state.learnt and not plain(pool).gives_way else 0
-                limits[pool] = ServerLimit(state.limit if state.overridden else None, learnt)
+        states = ((pool, reply.pools.get(plain(pool))) for pool in self._awaited())
+        limits = {pool: server_limit(pool, state) for pool, state in states if state}
         self._scheduler.set_server_limits(self, limits)
 
     def _is_time_to_search(self, now: float) -> bool:
@@ -329,6 +354,20 @@ class Link:
         """Every machine finds the same victim, and only its own acts."""
         if found := deadlock.victim(listing):
             victim, message = found
-            stage = self.statement.stage_named(victim.id)
-            if stage and stage.withheld and self.statement.id(stage) == victim.id:
+            stage = self.entries.stage_named(victim.id)
+            if stage and stage.withheld and self.entries.id(stage) == victim.id:
                 self._scheduler.drop(stage, Outcome(Code.WEDGED, message))
+
+
+def _learnt(stored: Stored | None) -> Learnt | None:
+    if stored is None:
+        return None
+    return Learnt(stored.limit, stored.proven, stored.age / 1000, stored.cause, stored.pause / 1000)
+
+
+def server_limit(pool: PoolKey, state: PoolState) -> ServerLimit:
+    """The pool's limit, as the search for deadlocks should see it."""
+    if isinstance(plain(pool), RequestsPerMinute | TokensPerMinute):
+        return ServerLimit(override=0)  # a quota makes room as time passes, whatever its limit
+    learnt = state.learnt.proven if state.learnt else 0
+    return ServerLimit(state.limit if state.overridden else None, learnt)

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from .._config.options import Options
 from .._config.shared import DEFAULT_NAMESPACE, URL_VARIABLE, Address
 from .._pools import Sharing, parse, sharing_of
-from .._scheduler import Scheduler, Stage
+from .._relay import Learner, News
+from .._scheduler import Scheduler, Stage, Work
 from .._store.store import Store
 from .server.trouble import SharedError
 
@@ -30,7 +31,22 @@ class SharedPools:
         self._servers: dict[str, list[str]] = {}  # by namespace, in the order of first use
         self._links: dict[Address, Link] = {}
         self._link_of: dict[Stage, Link] = {}
+        self._learner: Learner
         scheduler.share_through(self)
+
+    def learn_through(self, learner: Learner) -> None:
+        """Call before any work claims a shared pool."""
+        self._learner = learner
+
+    def progress(self, work: Work) -> str | None:
+        return self._learner.progress(work)
+
+    def hear(self, news: News) -> None:
+        """Passes on a link's news, without this machine's requests, which are counted already."""
+        ours = tuple(f"{link.machine}." for link in self._links.values())
+        others = [seen for seen in news.requests if not seen.id.startswith(ours)]
+        if others or news.learnt or news.complete:
+            self._learner.hear(news._replace(requests=others))
 
     def terms(self, options: Options, url_in_environment: str | None) -> Sharing | None:
         """None if the options share nothing. The environment is that of whoever has the options."""
@@ -59,14 +75,11 @@ class SharedPools:
             from .link import Link
 
             self._links[sharing.address] = Link(
-                sharing, self._scheduler, self._store, self._warn, self._is_stopping
+                sharing, self._scheduler, self._store, self, self._warn, self._is_stopping
             )
         link = self._links[sharing.address]
         link.keep_open()
         return link
-
-    def link_of(self, stage: Stage) -> "Link | None":
-        return self._link_of.get(stage)
 
     async def may_start(self, stage: Stage) -> bool:
         """This machine's leases may have lapsed, or a stated wait may have closed a pool."""

@@ -1,7 +1,7 @@
 """The names under which earlier sidecars of this state folder had entries on a server.
 
-Their clients restate that work to this sidecar. If the old entries were left to lapse, each holder
-would be counted twice, and each waiter granted to nobody, for a whole TTL.
+Their clients send that work again to this sidecar. If the old entries were left to lapse, each
+holder would be counted twice, and each waiter granted to nobody, for a whole TTL.
 """
 
 import hashlib

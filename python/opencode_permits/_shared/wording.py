@@ -20,17 +20,15 @@ def why_full(reply: Reply, name: str) -> str | None:
 
 def note(pool: PoolState) -> str | None:
     facts = [_closed(pool)]
-    if learnt := pool.learnt:
+    if (learnt := pool.learnt) and learnt.proven:
         stated = learnt.cause == "headers"
         how, cause = ("a minute", "the provider's headers") if stated else ("at once", learnt.cause)
-        facts.insert(0, f"{learnt.limit} {how}, learnt {ago(learnt.age / 1000)} from {cause}")
+        facts.insert(0, f"{learnt.proven} {how}, learnt {ago(learnt.age / 1000)} from {cause}")
     return "; ".join(filter(None, facts)) or None
 
 
 def _closed(pool: PoolState) -> str | None:
     if pool.closed_for is None:
-        return None
-    if pool.testing:
-        return "being tested after a refusal"
+        return "being tested after a refusal" if pool.closed else None
     end = time.localtime(time.time() + min(max(pool.closed_for, 0), 10**9) / 1000 + 0.5)
     return f"closed by a refusal until {time.strftime('%H:%M:%S', end)}"

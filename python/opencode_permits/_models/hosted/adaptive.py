@@ -57,6 +57,11 @@ class AdaptiveLimit:
         self.learnt_at = self._dropped_at = now
         self._probe, self._step, self._growing, self._answers = 0, 1, False, 0
 
+    def adopt(self, value: int, proven: int, learnt_at: float, cause: str, pause: float) -> None:
+        """Take over what another machine has concluded from the same requests."""
+        self.proven, self._probe = proven, value if value > proven else 0
+        self.learnt_at, self.cause, self.pause = learnt_at, cause, pause
+
     def before_the_outage(self) -> "AdaptiveLimit":
         """Answers that began before an outage stream on through it, and make it look like a cap."""
         return self._before or self

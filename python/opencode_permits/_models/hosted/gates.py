@@ -21,8 +21,8 @@ from .adaptive import LASTS, PAUSE_AFTER_MANY, AdaptiveLimit
 from .gate import Attempt, Gate
 from .stated_wait import StatedWait
 
-# opencode gives up on some caps at once, so there a doubt may outlast a slow first token. Other
-# refusals it retries by itself, and little is lost by not knowing what they were.
+# opencode does not retry some refusals that mean a cap, so for those it is worth waiting out a slow
+# first token. It retries other refusals by itself, so little is lost if those stay unexplained.
 _LONGEST_DOUBT_OF_CAP = 60.0
 _LONGEST_DOUBT = 5.0
 # For this long after an answer, other requests count as succeeding. It covers a minute's quota.
@@ -51,6 +51,8 @@ class Review(NamedTuple):
     rooms: dict[PoolKey, Room]
     judged: list[Attempt]
     """Attempts whose `resend` is now known."""
+    in_doubt: set[Attempt]
+    """Refused attempts from which the gates have yet to learn."""
     next_review: float | None
 
 
@@ -117,7 +119,10 @@ class Gates:
             if quiet and not gate.in_flight and not gate.limit.proven:
                 del self.by_pool[gate.pool], rooms[gate.pool]
                 self._refused.pop(gate, None)
-        return Review(rooms, judged, min((t for t in times if t and t > now), default=None))
+        in_doubt = {attempt for doubt in self._doubts.values() for attempt in doubt.attempts}
+        return Review(
+            rooms, judged, in_doubt, min((t for t in times if t and t > now), default=None)
+        )
 
     def _refuse(
         self, attempt: Attempt, refusal: Refusal, served: dict[Gate, int], now: float
@@ -126,7 +131,7 @@ class Gates:
         self._refused[gate] = provider, now
         if refusal.wait:
             closing = attempt.gates if len(self._refused_at(provider, now)) > 1 else [gate]
-            # A cap lets as many through as before, so there is no need to test the water.
+            # A cap lets as many through as before, so no request has to go first as a test.
             test = refusal.meaning is not Meaning.CAP
             kept = [each.wait.state(refusal.wait, now, test=test) for each in closing]
             if all(kept):
@@ -206,8 +211,8 @@ def _drop(gate: Gate, doubt: _Doubt, now: float) -> None:
 def _pace(gate: Gate, refusal: Refusal, now: float) -> None:
     """A quota may have run out. The whole queue must not spend its attempts to find that out.
 
-    While one request tests the water, the others' own retries stand still. That must not turn an
-    outage into a hang, so tests go on only for as long as a success is recent.
+    So one request at a time is sent as a test, while the others wait and use no attempts. In an
+    outage they would wait for ever, so tests go on only for as long as a success is recent.
     """
     dry_for = now - gate.succeeded_at
     if refusal.meaning is not Meaning.OVERLOAD and dry_for < _RECENT:
@@ -216,7 +221,7 @@ def _pace(gate: Gate, refusal: Refusal, now: float) -> None:
 
 
 def _halve(attempt: Attempt, refusal: Refusal, now: float) -> None:
-    """Every request in flight is lost, so none shows how many could have been served."""
+    """An overflow or a crash fails every request, so none shows how many could be served."""
     gate = attempt.gates[0]
     if attempt.adaptive and gate.in_flight and attempt.sent_at >= gate.limit.learnt_at:
         gate.limit.refused(

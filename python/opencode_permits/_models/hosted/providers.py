@@ -9,11 +9,13 @@ from pydantic import Field
 
 from ..._ledger import PoolKey, Room
 from ..._outcome import Refusal, Resend
-from ..._pools import Requests, is_within
+from ..._pools import is_within
+from ..._relay import News, Relay
 from ..._scheduler import Alarm, Scheduler, Work
 from ..._store.store import Store
 from ..._text import ago
 from .adaptive import LASTS, AdaptiveLimit
+from .fleet import Fleet
 from .gate import Attempt, Gate
 from .gates import Gates
 
@@ -28,13 +30,18 @@ class _Learnt(NamedTuple):
 
 class Providers:
     def __init__(
-        self, scheduler: Scheduler, store: Store, is_first_attempt: Callable[[Work], bool]
+        self,
+        scheduler: Scheduler,
+        store: Store,
+        relay: Relay,
+        is_first_attempt: Callable[[Work], bool],
     ) -> None:
         self._scheduler = scheduler
         self._clock = scheduler.clock
         self._store = store
         self._is_first_attempt = is_first_attempt
         self._gates = Gates()
+        self._fleet = Fleet(self._gates, relay)
         self._verdicts: dict[Attempt, asyncio.Future[Resend]] = {}
         self._next_review: Alarm | None = None
         self._kept: dict[str, tuple[object, ...]] = {}
@@ -54,8 +61,8 @@ class Providers:
         first = self._first_accounts.setdefault(provider, account)
         return "" if account == first else f"#{account}"
 
-    def send(self, keys: list[str], *, adaptive: bool) -> Attempt:
-        attempt = self._gates.send(list(map(Requests, keys)), self._clock.now(), adaptive=adaptive)
+    def send(self, pools: list[PoolKey], *, adaptive: bool) -> Attempt:
+        attempt = self._gates.send(pools, self._clock.now(), adaptive=adaptive)
         self.review()
         return attempt
 
@@ -66,6 +73,12 @@ class Providers:
 
     def end(self, attempt: Attempt, refusal: Refusal | None) -> None:
         self._gates.end(attempt, refusal, self._clock.now())
+        if attempt.gates[0].pool.shared:
+            self._fleet.ended_here(attempt, refused=refusal is not None)
+        self.review()
+
+    def hear(self, news: News) -> None:
+        self._fleet.hear(news, self._clock.now())
         self.review()
 
     async def verdict(self, attempt: Attempt) -> Resend:
@@ -80,7 +93,7 @@ class Providers:
 
     def notes(self) -> dict[str, str]:
         now, notes = self._clock.now(), {}
-        for name, gate in self._gates.by_pool.items():
+        for name, gate in self._local_gates().items():
             limit, facts = gate.limit, []
             if limit.proven:
                 when = ago(now - limit.learnt_at)
@@ -107,8 +120,13 @@ class Providers:
             if (verdict := self._verdicts.pop(attempt, None)) and not verdict.done():
                 verdict.set_result(attempt.resend or Resend.NO)
         self._keep()
-        rooms = {pool: self._explained(pool, room) for pool, room in review.rooms.items()}
+        self._fleet.publish(self._clock.now(), review.in_doubt, self._has_demand)
+        rooms = {p: self._explained(p, room) for p, room in review.rooms.items() if not p.shared}
         self._scheduler.set_rooms(self, rooms)
+
+    def _local_gates(self) -> dict[str, Gate]:
+        """What the others have learnt is stored, enforced and shown by their server."""
+        return {name: gate for name, gate in self._gates.by_pool.items() if not gate.pool.shared}
 
     def _has_demand(self, key: PoolKey) -> bool:
         first = pool.first_waiter() if (pool := self._scheduler.pools.get(key)) else None
@@ -127,7 +145,7 @@ class Providers:
 
     def _keep(self) -> None:
         now = self._clock.now()
-        for name, gate in self._gates.by_pool.items():
+        for name, gate in self._local_gates().items():
             if (state := _state(gate)) == (before := self._kept.get(name, _BLANK)):
                 continue
             self._kept[name] = state
@@ -141,7 +159,7 @@ class Providers:
                 self._store.learnt(name, limit.proven, limit.cause)
 
     def keep_accounts(self) -> None:
-        """Call after keeping anything under a pool's name, whose meaning depends on them."""
+        """Call after storing anything under a pool's name. A plain name means the first account."""
         for provider, account in self._first_accounts.items():
             self._store.keep("account", provider, account, lasts=LASTS)
 

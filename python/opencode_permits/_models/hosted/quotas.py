@@ -1,7 +1,8 @@
 """Quotas for each minute, which the user sets or the provider's headers state.
 
 A request in flight holds its estimate as permits. When it ends, what it really used is *spent*: it
-stays counted in the pool until a minute after the provider received it.
+stays counted in the pool until a minute after the provider received it. For a shared pool the
+server does that counting, and stores the limit.
 """
 
 import time
@@ -10,16 +11,19 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
-from ..._ledger import Claims, PoolKey, Room
+from ..._ledger import Claim, Claims, PoolKey, Room
 from ..._outcome import Outcome
-from ..._pools import RequestsPerMinute, TokensPerMinute, is_within
+from ..._pools import Shared, is_within, parse
+from ..._relay import Learnt, News, Relay
 from ..._scheduler import Alarm, Scheduler, Work
 from ..._store.store import Store
 from ..._text import ago
-from ..claims import stated_quota_claims, used_by
+from ..claims import used_by
 from .adaptive import LASTS
 from .headers import stated_quotas
 from .per_minute import MINUTE, Window
+
+_DISPROVED = Learnt(limit=0, proven=0, age=0, cause="headers")
 
 
 class _Stated(NamedTuple):
@@ -28,10 +32,11 @@ class _Stated(NamedTuple):
 
 
 class Quotas:
-    def __init__(self, scheduler: Scheduler, store: Store) -> None:
+    def __init__(self, scheduler: Scheduler, store: Store, relay: Relay) -> None:
         self._scheduler = scheduler
         self._clock = scheduler.clock
         self._store = store
+        self._relay = relay
         self._windows: dict[PoolKey, Window] = {}
         self._next_review: Alarm | None = None
         self._disproved: set[PoolKey] = set()
@@ -45,14 +50,18 @@ class Quotas:
                 window.spend(weight, until + shift)
         self._review()
 
-    def stated_claims(self, key: str, given: Claims, tokens: int) -> Claims:
-        """On the quotas that headers have stated, but for a kind that the user has `given`."""
-        return tuple(c for c in stated_quota_claims(key, given, tokens) if c.pool in self._stated)
+    def may_limit(self, pool: PoolKey) -> bool:
+        """Whether headers may have stated this quota. A server may know that before we do."""
+        return pool.shared or pool in self._stated
 
-    def learn(self, key: str, headers: Mapping[str, str], works: Iterable[Work]) -> bool:
-        """`works` may claim these quotas, once they are known. True if anything was kept."""
+    def learn(
+        self, pools: Iterable[PoolKey], headers: Mapping[str, str], works: Iterable[Work]
+    ) -> bool:
+        """`pools` are for requests and for tokens, and `works` may claim them once they are known.
+
+        Returns whether anything was stored.
+        """
         now, is_new, kept = self._clock.now(), False, False
-        pools = RequestsPerMinute(key), TokensPerMinute(key)
         found = zip(pools, stated_quotas(headers, time.time()), strict=True)
         quotas = {pool: quota for pool, quota in found if quota and pool not in self._disproved}
         for pool, quota in quotas.items():
@@ -60,16 +69,18 @@ class Quotas:
             is_new = is_new or before is None
             if before is None or before.limit != quota.limit or now - before.at > LASTS / 2:
                 self._stated[pool], kept = _Stated(quota.limit, now), True
-                self._store.keep("quota", pool, self._stated[pool], lasts=LASTS)
-            if before is None or before.limit != quota.limit:
-                self._store.learnt(pool, quota.limit, "the provider's headers")
+                self._keep(pool, is_changed=before is None or before.limit != quota.limit)
         if quotas:
             self._review(refresh=works if is_new else ())
         for pool, quota in quotas.items():
             # The provider has counted more than we have: another user of the key, or its own rules.
-            if quota.remaining is not None and (live := self._scheduler.pools.get(pool)):
-                others = quota.limit - quota.remaining - live.used
-                self._spend(pool, others, until=now + min(quota.reset or MINUTE, MINUTE))
+            if quota.remaining is None:
+                continue
+            used, lasts = quota.limit - quota.remaining, min(quota.reset or MINUTE, MINUTE)
+            if pool.shared:
+                self._relay.top_up(pool, used, lasts)
+            elif live := self._scheduler.pools.get(pool):
+                self._spend(Claim(pool, None, used - live.used), until=now + lasts)
         return kept
 
     def settle(
@@ -82,14 +93,31 @@ class Quotas:
                 # It served more in one request than the header allows, so we misread that.
                 self._disproved.add(claim.pool)
                 self.forget(claim.pool, works)
+                if claim.pool.shared:
+                    self._relay.keep(claim.pool, _DISPROVED, LASTS)
             else:
-                self._spend(claim.pool, weight, until=received + MINUTE)
+                self._spend(claim._replace(weight=weight), until=received + MINUTE)
+
+    def hear(self, news: News) -> None:
+        if news.complete:
+            prefix = news.sharing.prefix
+            self._stated = {p: s for p, s in self._stated.items() if parse(p).prefix != prefix}
+        for name, learnt in news.learnt.items():
+            if not parse(name).kind.endswith("-per-minute"):
+                continue
+            self._stated.pop(pool := Shared(PoolKey(name), news.sharing), None)
+            self._disproved.discard(pool)
+            if learnt and learnt.limit:
+                self._stated[pool] = _Stated(learnt.limit, self._clock.now() - learnt.age)
+            elif learnt:
+                self._disproved.add(pool)
 
     def notes(self) -> dict[str, str]:
         now = self._clock.now()
         return {
             pool: f"{limit} a minute, learnt {ago(now - at)} from the provider's headers"
             for pool, (limit, at) in self._stated.items()
+            if not pool.shared
         }
 
     def forget(self, name: str, works: Iterable[Work]) -> None:
@@ -98,18 +126,33 @@ class Quotas:
             self._store.forget("quota", pool)
         self._review(refresh=works)
 
-    def _spend(self, pool: PoolKey, weight: int, until: float) -> None:
-        if weight > 0 and until > self._clock.now():
-            window = self._windows.setdefault(pool, Window())
-            window.spend(weight, until)
-            self._store.keep("spent", pool, list(window.spends), lasts=MINUTE)
-            self._review()
+    def _keep(self, pool: PoolKey, *, is_changed: bool) -> None:
+        stated = self._stated[pool]
+        if pool.shared:
+            self._relay.keep(pool, Learnt(stated.limit, stated.limit, 0, "headers"), LASTS)
+            return
+        self._store.keep("quota", pool, stated, lasts=LASTS)
+        if is_changed:
+            self._store.learnt(pool, stated.limit, "the provider's headers")
+
+    def _spend(self, claim: Claim, until: float) -> None:
+        if claim.weight <= 0 or (lasts := until - self._clock.now()) <= 0:
+            return
+        if claim.pool.shared:
+            self._relay.spend(claim, lasts)
+            return
+        window = self._windows.setdefault(claim.pool, Window())
+        window.spend(claim.weight, until)
+        self._store.keep("spent", claim.pool, list(window.spends), lasts=MINUTE)
+        self._review()
 
     def _review(self, refresh: Iterable[Work] = ()) -> None:
         now = self._clock.now()
         self._stated = {pool: s for pool, s in self._stated.items() if now < s.at + LASTS}
         self._windows = {pool: w for pool, w in self._windows.items() if w.spent(now)}
-        rooms = {pool: Room(stated.limit) for pool, stated in self._stated.items()}
+        rooms = {
+            pool: Room(stated.limit) for pool, stated in self._stated.items() if not pool.shared
+        }
         for pool, window in self._windows.items():
             rooms[pool] = rooms.get(pool, Room())._replace(spent=window.spent(now))
         self._clock.cancel(self._next_review)

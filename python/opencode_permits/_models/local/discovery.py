@@ -122,7 +122,7 @@ class Discovery:
         except PermitsError as error:
             trouble = str(error)
             if served.local_only and not isinstance(error, NotLoadedError):
-                # A server that told us just now is only busy, and busy is when its limits matter.
+                # A server that answered a moment ago is only busy, so its last limits are kept.
                 if clock.now() - told_at < _SILENCE_LASTS:
                     loaded = before.loaded
                 else:

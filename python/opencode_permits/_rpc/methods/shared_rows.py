@@ -24,11 +24,11 @@ async def add_shared(listing: Listing, link: Link) -> None:
     }
     listing.pools[:] = [pools[name] for name in sorted(pools)]
 
-    places, statement = _places(reply), link.statement
+    places, entries = _places(reply), link.entries
     # By work, since its other stages' rows show the place too.
     ours = {
-        (stage.work.id, stage.work.ticket): places.get(statement.key(stage))
-        for stage in statement.stages.values()
+        (stage.work.id, stage.work.ticket): places.get(entries.key(stage))
+        for stage in entries.stages.values()
     }
     for rows in listing.leases, listing.waiting:
         for index, row in enumerate(rows):

@@ -2,30 +2,21 @@
 -- messages.py describes the call and the reply.
 
 local call = cjson.decode(ARGV[1])
+local asked = call.asked or {}
 local script_was_missing, channel = ARGV[2] == "1", ARGV[3]
 local MINUTE, LONGEST_PAUSES, EXPIRES_AFTER = 60000, 20, 1000
-local reply = { now = now, verdicts = {}, pools = {} }
+local reply = { now = now, pools = {} }
 
 local heard, paused_until, paused_at =
   unpack(redis.call("HMGET", marker, "heard", "paused_until", "paused_at"))
 heard, paused_until, paused_at = tonumber(heard), tonumber(paused_until), tonumber(paused_at)
 
--- Grants nothing for a while, so that every machine can restate its holders first.
+-- Grants nothing for a while, so that every machine can send its holders again first.
 local function pause()
   paused_at = paused_until and now < paused_until and paused_at or now
   paused_until = math.min(now + call.pause, paused_at + LONGEST_PAUSES * call.pause)
   redis.call("HSET", marker, "paused_until", paused_until, "paused_at", paused_at)
   redis.call("ZADD", timers, paused_until, "pause")
-end
-
-local function every_pool()
-  local names = {}
-  for key, prefix in pairs({ [state] = "p|", [marker] = "n|" }) do
-    for _, field in ipairs(redis.call("HKEYS", key)) do
-      if string.sub(field, 1, 2) == prefix then table.insert(names, string.sub(field, 3)) end
-    end
-  end
-  return names
 end
 
 local function remove_all(members, each)
@@ -35,14 +26,20 @@ local function remove_all(members, each)
   end
 end
 
+-- In a pool that has no limit, a spend would only take up memory.
+local function spend_if_limited(use)
+  if limit_named(pool_named(use.pool), use.limit) > 0 then
+    spend(use.id, use.pool, use.weight, use.lasts)
+  end
+end
+
 -- Nobody will say what a lost request used, so its estimate counts for the whole minute.
 local function spend_estimates(entry)
   for i, claim in ipairs(entry.status == "held" and entry.claims or {}) do
     if claim.per_minute then
       local id = entry.id .. "." .. i
-      spent({
-        id = id, pool = claim.pool, limit = claim.limit, weight = claim.weight,
-        least = 0, lasts = MINUTE,
+      spend_if_limited({
+        id = id, pool = claim.pool, limit = claim.limit, weight = claim.weight, lasts = MINUTE,
       })
     end
   end
@@ -58,11 +55,13 @@ local function ring_timers()
       unspend(timer)
     elseif kind == "w|" then
       reopen(pool_named(name))
+    elseif kind == "h|" then
+      hold(name, 0)
     end
   end
 end
 
--- The ids from `first` up to `last` are of connections whose work has been restated, or has ended.
+-- The ids from `first` up to `last` are of connections whose work was sent again, or has ended.
 local function retire(first, last)
   remove_all(redis.call("ZRANGEBYLEX", index, "[o|" .. first, "(o|" .. last), function(entry)
     redis.call("ZREM", timers, "m|" .. string.match(entry.id, "^(.*)%."))
@@ -70,8 +69,8 @@ local function retire(first, last)
 end
 
 local function has_lapsed()
-  for lifeline in pairs(call.expects) do
-    if not redis.call("ZSCORE", timers, "m|" .. lifeline) then return true end
+  for heartbeat in pairs(call.expects) do
+    if not redis.call("ZSCORE", timers, "m|" .. heartbeat) then return true end
     if redis.call("EXISTS", state, index) < 2 then return true end
   end
   return false
@@ -86,27 +85,27 @@ local function set_limit(change)
       local pool = pool_named(name)
       reopen(pool)
       pool.notes = { override = pool.notes.override }
+      table.insert(announced, { pool = name })
     end
   end
 end
 
 local function apply()
   for _, range in ipairs(call.retire or {}) do retire(range[1], range[2]) end
-  for lifeline in pairs(call.expects) do
-    if not call.lifelines[lifeline] then redis.call("ZREM", timers, "m|" .. lifeline) end
+  for heartbeat in pairs(call.expects) do
+    if not call.heartbeats[heartbeat] then redis.call("ZREM", timers, "m|" .. heartbeat) end
   end
-  for lifeline, ttl in pairs(call.lifelines) do
-    redis.call("ZADD", timers, now + ttl, "m|" .. lifeline)
+  for heartbeat, ttl in pairs(call.heartbeats) do
+    redis.call("ZADD", timers, now + ttl, "m|" .. heartbeat)
   end
-  for _, report in ipairs(call.answering or {}) do answering(report) end
-  for _, quota in ipairs(call.quotas or {}) do quota_stated(quota) end
-  for _, id in ipairs(call.remove or {}) do
-    local entry, report = remove(id), (call.endings or {})[id]
-    if report and entry and entry.status == "held" then
-      reply.verdicts[id] = ended(entry, report)
-    end
-  end
-  for _, use in ipairs(call.spends or {}) do spent(use) end
+  for id, progress in pairs(call.reports or {}) do report(id, progress) end
+  for _, change in ipairs(asked.keep or {}) do keep(change) end
+  for _, use in ipairs(asked.top_up or {}) do top_up(use) end
+  for _, id in ipairs(call.remove or {}) do remove(id) end
+  for _, use in ipairs(call.spends or {}) do spend_if_limited(use) end
+  for _, closure in ipairs(asked.close or {}) do close_for(closure) end
+  for _, name in ipairs(asked.release or {}) do hold(name, 0) end
+  for _, name in ipairs(call.holds or {}) do hold(name, 2 * call.quiet) end
   local holders_came = false
   for _, entry in ipairs(call.add or {}) do
     add(entry)
@@ -114,8 +113,8 @@ local function apply()
   end
   -- A large fleet takes longer to come back, so the pause lasts until holders stop arriving.
   if holders_came and call.retire and now < (paused_until or now) then pause() end
-  for _, id in ipairs(call.revoke or {}) do revoke(id) end
-  for _, change in ipairs(call.limits or {}) do set_limit(change) end
+  for _, id in ipairs(asked.revoke or {}) do revoke(id) end
+  for _, change in ipairs(asked.limits or {}) do set_limit(change) end
 end
 
 -- Whether a holder that has not started yet may do so. A stated wait may have come since its grant.
@@ -158,12 +157,16 @@ for _, name in ipairs(call.list and every_pool() or call.describe or {}) do
   reply.pools[name] = describe(pool_named(name))
 end
 local confirmed = {}
-for _, id in ipairs(call.confirm or {}) do
+for _, id in ipairs(asked.confirm or {}) do
   if may_start(id) then table.insert(confirmed, id) end
 end
 reply.confirmed = table.concat(confirmed, " ")
+local catch_up = call.catch_up and everything_announced()
 save_pools()
 
+-- These go out before the grants, so that a machine knows what else is in flight when it starts.
+if #announced > 0 then redis.call("PUBLISH", channel .. "all", cjson.encode(announced)) end
+if catch_up then redis.call("PUBLISH", channel .. call.machine, cjson.encode(catch_up)) end
 reply.news = table.concat(news[call.machine] or {}, " ")
 for machine, items in pairs(news) do
   if machine ~= call.machine then

@@ -1,4 +1,4 @@
-"""Two connections to the server: one runs the script, and one hears of grants.
+"""Two connections to the server: one runs the script, and one hears of grants and announcements.
 
 They are valkey-py's plain connections and not its client, which reconnects and repeats by itself.
 After a break nobody knows what the server has applied or published, so the caller must hear of it.
@@ -18,12 +18,13 @@ from valkey.asyncio import ConnectionPool, SSLConnection
 
 from ..._config.shared import URL_VARIABLE, Address
 from ..._text import printable
-from .messages import Call, EntryState, Reply
+from .messages import Announcement, Call, EntryState, Reply
 from .trouble import SharedError
 
 ANSWERS_WITHIN = 2.0
-_PARTS = "pools", "ledger", "learning", "call"
+_PARTS = "pools", "ledger", "relay", "call"
 _SCRIPT = "".join((files(__package__) / f"{part}.lua").read_text("utf-8") for part in _PARTS)
+_ANNOUNCEMENTS = TypeAdapter(list[Announcement])
 _ENTRIES = TypeAdapter(list[EntryState])
 
 
@@ -58,8 +59,9 @@ class Connection:
             # Longer, because TLS and a password take several round trips.
             async with asyncio.timeout(2 * ANSWERS_WITHIN):
                 await self._calls.connect()
-                await self._news.send_command("SUBSCRIBE", self._channel + self._machine)
-                await self._news.read_response()
+                for name in self._machine, "all":
+                    await self._news.send_command("SUBSCRIBE", self._channel + name)
+                    await self._news.read_response()
 
     async def close(self) -> None:
         for connection in self._calls, self._news:
@@ -79,8 +81,8 @@ class Connection:
                 reply.entries = _ENTRIES.validate_json(entries)
             return reply
 
-    async def news(self) -> str:
-        """A connection that has died in silence would lose grants, so a quiet one is pinged."""
+    async def news(self) -> str | list[Announcement]:
+        """Text is as `Reply.news`. A quiet connection is pinged, in case it has died in silence."""
         pinged = False
         while True:
             with self._explained():
@@ -89,8 +91,9 @@ class Connection:
                     raise TimeoutError
                 if pinged := message is None:
                     await self._news.send_command("PING")
-            if message and message[0] == b"message":
-                return str(message[2].decode(errors="replace"))
+                if message and message[0] == b"message":
+                    text = str(message[2].decode(errors="replace"))
+                    return _ANNOUNCEMENTS.validate_json(text) if text[:1] == "[" else text
 
     async def _run(self, command: str, script: str, call: bytes, was_missing: int) -> Any:
         arguments = *self._keys, call, was_missing, self._channel

@@ -5,13 +5,23 @@
 
 local LONGEST_TEST = 30000
 
--- An entry's id is "MACHINE.CONNECTION.TTL.SERIAL". Without the serial it is its lifeline's.
+-- An entry's id is "MACHINE.CONNECTION.TTL.SERIAL". Without the serial it is its heartbeat key.
 local news = {}
 
 local function tell(id, what)
   local machine = string.match(id, "^[^.]*")
   news[machine] = news[machine] or {}
   table.insert(news[machine], what .. id)
+end
+
+-- What every machine is told at the end of the call. See relay.lua.
+local announced = {}
+
+local function announce(entry, gone)
+  if not entry.progress then return end
+  local member = "r|" .. entry.id
+  if gone then redis.call("ZREM", index, member) else redis.call("ZADD", index, 0, member) end
+  table.insert(announced, { id = entry.id, progress = entry.progress, gone = gone })
 end
 
 local function starting_with(prefix, most)
@@ -43,17 +53,28 @@ local function add(entry)
   local place = (arrived + entry.handicap) * 1000
   entry.rank = string.format("%d%018.0f%012.0f", entry.tier, place, entry.serial)
   entry.since = math.floor(arrived)
-  if entry.status == "held" then count(entry, 1) else line_up(entry, 1) end
+  if entry.status == "held" then
+    count(entry, 1)
+    announce(entry)
+  else
+    line_up(entry, 1)
+  end
   save(entry)
+end
+
+-- Lets the others follow, if this is the request that went first after a closure.
+local function end_test(entry)
+  for _, claim in ipairs(entry.claims) do
+    local pool = pool_named(claim.pool)
+    if pool.notes.tester == entry.id then reopen(pool) end
+  end
 end
 
 local function leave_pools(entry)
   if entry.status == "held" then
     count(entry, -1)
-    for _, claim in ipairs(entry.claims) do
-      local pool = pool_named(claim.pool)
-      if pool.notes.tester == entry.id then reopen(pool) end
-    end
+    announce(entry, true)
+    end_test(entry)
   elseif entry.status == "waiting" then
     line_up(entry, -1)
   end
@@ -114,6 +135,7 @@ local function grant(entry)
     end
   end
   save(entry)
+  announce(entry)
   tell(entry.id, "+")
 end
 
@@ -138,7 +160,7 @@ local function lanes_in_reach()
   return firsts, kept
 end
 
--- Ranks are digits of one length, so no locale can sort them otherwise than the index does.
+-- Ranks are digits of one length, so they compare in every locale as they do in the index.
 local function earliest(firsts)
   local best
   for _, entry in pairs(firsts) do
@@ -149,7 +171,8 @@ local function earliest(firsts)
   return best
 end
 
--- A pool has a `next_limit` once some waiter is next there. Later waiters keep no room anywhere.
+-- A pool gets a `next_limit` when the first waiter finds it full. Whoever queues behind that waiter
+-- is not granted, and has no room kept for it in its other pools.
 local function try(entry, kept)
   for _, claim in ipairs(entry.claims) do
     if pool_named(claim.pool).next_limit then return false end

@@ -14,6 +14,8 @@ OWN_LIMIT = -1
 """In a claim, for a limit of None. Lua's tables cannot hold a null."""
 
 Item = dict[str, object]
+Kind = Literal["keep", "top_up", "close", "release", "revoke", "limits", "confirm"]
+"""What a call can ask for. To `confirm` a holder is to ask whether its grant is still good."""
 Text = Annotated[str, AfterValidator(lambda text: printable(text, 300))]
 Number = Annotated[int, Field(ge=-(2**53), le=2**53)]
 
@@ -21,8 +23,8 @@ Number = Annotated[int, Field(ge=-(2**53), le=2**53)]
 class Call(TypedDict):
     machine: str
     expects: dict[str, int]
-    """The lifelines of the last call. If one has lapsed, nothing of this call is applied."""
-    lifelines: dict[str, int]
+    """The heartbeat keys of the last call. If one has lapsed, nothing of this call is applied."""
+    heartbeats: dict[str, int]
     """Those to renew, with their TTLs."""
     pause: int
     quiet: int
@@ -31,22 +33,36 @@ class Call(TypedDict):
     retire: NotRequired[list[tuple[str, str]]]
     add: NotRequired[list[Item]]
     remove: NotRequired[list[str]]
-    endings: NotRequired[dict[str, Item]]
-    answering: NotRequired[list[Item]]
-    quotas: NotRequired[list[Item]]
+    reports: NotRequired[dict[str, str]]
+    """The progress of model requests, by their entries' ids."""
     spends: NotRequired[list[Item]]
-    revoke: NotRequired[list[str]]
-    limits: NotRequired[list[Item]]
-    confirm: NotRequired[list[str]]
-    """Holders that are about to start, some time after their grant."""
+    holds: NotRequired[list[str]]
+    """Pools that are to grant nothing until a `release`, for as long as each call names them."""
+    asked: NotRequired[dict[Kind, list[object]]]
+    catch_up: NotRequired[bool]
+    """Asks for an announcement of all that earlier ones have told."""
     describe: NotRequired[list[str]]
     list: NotRequired[bool]
 
 
-class Learnt(BaseModel):
-    limit: Number
+class Stored(BaseModel):
+    limit: Annotated[Number, Field(ge=0)] = 0
+    proven: Annotated[Number, Field(ge=0)] = 0
     age: Number
     cause: Text
+    pause: Number = 0
+
+
+class Announcement(BaseModel):
+    """Of a request if it has an `id`, and of what was learnt if it has a `pool`."""
+
+    id: Text = ""
+    progress: str = ""
+    gone: bool = False
+    pool: Text = ""
+    learnt: Stored | None = None
+    complete: bool = False
+    """It starts the answer to `catch_up`."""
 
 
 class PoolState(BaseModel):
@@ -54,13 +70,14 @@ class PoolState(BaseModel):
     used: Number
     waiting: Number
     short: bool
-    """Some waiter is next here."""
+    """A waiter has found it full."""
     machines: dict[Text, Number]
     """How many holders each has."""
     overridden: bool
+    closed: bool
     closed_for: Number | None = None
-    testing: bool
-    learnt: Learnt | None = None
+    """None if it is closed only until some request has been answered."""
+    learnt: Stored | None = None
 
 
 class ClaimState(BaseModel):
@@ -73,7 +90,7 @@ class ClaimState(BaseModel):
 class EntryState(BaseModel):
     id: Text
     key: Text
-    """Unlike `id`, it stays the same when the entry is restated."""
+    """Unlike `id`, it stays the same when the entry is sent again."""
     machine: Text
     tool: Text
     status: Literal["waiting", "held", "revoked"]
@@ -84,11 +101,6 @@ class EntryState(BaseModel):
     """The keys of the leases that it was started under, with spaces between."""
 
 
-class Verdict(BaseModel):
-    resend: Literal["NO", "NOW", "LATER"]
-    others_succeed: bool
-
-
 class Reply(BaseModel):
     now: Number
     lapsed: bool
@@ -97,7 +109,6 @@ class Reply(BaseModel):
     """"+ID" for each grant to the caller and "-ID" for each revocation, with spaces between."""
     confirmed: str = ""
     """Those of `confirm` that may start, with spaces between."""
-    verdicts: dict[str, Verdict]
     pools: dict[Text, PoolState]
     due_in: Number | None = None
     entries: list[EntryState] = Field(default=[])

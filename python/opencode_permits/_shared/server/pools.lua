@@ -2,8 +2,9 @@
 --
 --   marker   hash        when the namespace was last heard from, and each pool's notes
 --   state    hash        "e|ID" an entry, "p|POOL" a pool, "s|ID" a spend
---   index    sorted set  "l|LANE|RANK|ID" the waiters in order, "o|ID" every entry
---   timers   sorted set  "m|LIFELINE", "s|ID" and "w|POOL", each scored by when it is due
+--   index    sorted set  "l|LANE|RANK|ID" the waiters in order, "o|ID" every entry,
+--                        "r|ID" the model requests that hold permits
+--   timers   sorted set  "m|HEARTBEAT", "s|ID", "w|POOL" and "h|POOL", scored by when each is due
 --
 -- Only the marker lasts. The others empty as work ends, and expire if every machine goes.
 
@@ -11,8 +12,7 @@ local marker, state, index, timers = unpack(KEYS)
 local time = redis.call("TIME")
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
 
-local OWN_LIMIT = -1 -- in a claim: follow the limit that the pool has learnt
-local LEARNT_LASTS = 24 * 3600 * 1000
+local OWN_LIMIT = -1 -- in a claim: follow the limit that is stored for the pool
 
 local function read(key, field)
   local text = redis.call("HGET", key, field)
@@ -35,13 +35,23 @@ local function pool_named(name)
       holders = 0, weight = 0, alone = 0, spent = 0, waiting = 0, successes = 0,
       limits = {}, machines = {}, lanes = {},
     }
-    -- Notes outlast the pool's work: an override, and what learning.lua has found out.
+    -- Notes outlast the pool's work: an override, and what the machines have learnt.
     notes = notes or {}
     if now > (notes.lapses or now) then notes = { override = notes.override } end
     pool.name, pool.notes = name, notes
     pools[name], stored[name] = pool, { pool = pool_text, notes = notes_text }
   end
   return pools[name]
+end
+
+local function every_pool()
+  local names = {}
+  for key, prefix in pairs({ [state] = "p|", [marker] = "n|" }) do
+    for _, field in ipairs(redis.call("HKEYS", key)) do
+      if string.sub(field, 1, 2) == prefix then table.insert(names, string.sub(field, 3)) end
+    end
+  end
+  return names
 end
 
 local function write(key, field, value, before)
@@ -79,7 +89,9 @@ local function count(entry, step)
     pool.alone = pool.alone + (claim.alone and step or 0)
     add_to(pool.limits, tostring(claim.limit), step)
     add_to(pool.machines, entry.machine, step)
-    if step > 0 then claim.level, claim.successes = pool.holders, pool.successes end
+    -- Only the script of 0.2.0 reads these and `pool.successes`. Without them it would fail half
+    -- way through a release, and leak the permit, while a fleet is being upgraded.
+    claim.level, claim.successes = 0, pool.successes
   end
 end
 
@@ -97,7 +109,7 @@ local function limit_of(pool)
   return limit
 end
 
--- A spend counts as in use though nobody holds it. To state one again changes nothing.
+-- A spend counts as in use though nobody holds it. To send one again changes nothing.
 local function spend(id, name, weight, lasts)
   local field = "s|" .. id
   if redis.call("HSETNX", state, field, cjson.encode({ pool = name, weight = weight })) == 1 then
@@ -128,7 +140,15 @@ local function reopen(pool)
 end
 
 local function is_closed(pool)
-  return now < (pool.notes.closed or now)
+  return now < math.max(pool.notes.closed or 0, pool.notes.held or 0)
+end
+
+local function learnt_of(pool)
+  local notes = pool.notes
+  return notes.at and {
+    limit = notes.limit, proven = notes.proven,
+    age = now - notes.at, cause = notes.cause, pause = notes.pause,
+  }
 end
 
 local function describe(pool)
@@ -142,8 +162,8 @@ local function describe(pool)
     short = pool.waiting > 0 and pool.next_limit ~= nil,
     machines = pool.machines,
     overridden = notes.override ~= nil,
-    closed_for = is_closed(pool) and notes.closed - now or nil,
-    testing = notes.tester ~= nil,
-    learnt = notes.proven and { limit = notes.proven, age = now - notes.at, cause = notes.cause },
+    closed_for = not notes.tester and now < (notes.closed or 0) and notes.closed - now or nil,
+    closed = is_closed(pool),
+    learnt = learnt_of(pool),
   }
 end

@@ -1,11 +1,13 @@
-"""What the server has been told of this machine's stages, and what it must be told next.
+"""Keeps this machine's entries on the server in step with its stages.
 
-Theory of operation: changes only mark a stage. `changes` compares each marked stage with what the
-server was last told of it. An entry is never amended. It is removed and added under a new id in the
-same call, so a grant that crosses the change names an old id, and starts nothing.
+A stage that changes is only marked. When the next call is made, `changes` compares each marked
+stage with what was last sent for it, so a stage that came and went meanwhile costs nothing.
 
-The server does not renew entries one by one, which would cost more the longer the queue. All
-entries of one TTL hang on one *lifeline*, and lapse together when that is not renewed.
+An entry is never edited. It is removed, and added under a new id, in one call. A grant that was
+already on its way then names the old id and is ignored, so no work starts on outdated claims.
+
+Renewing each entry would cost more the longer the queue. So all entries with the same TTL share one
+*heartbeat key*. Only that is renewed, and when it is not, they lapse together.
 """
 
 from collections import Counter
@@ -23,9 +25,9 @@ from .server.messages import OWN_LIMIT, Item
 SHORTEST_TTL = 1.0
 # A script keeps every other machine waiting while it runs.
 _WAITERS_AT_ONCE = 250
-# The server keeps no count of passes. A priority is a head start instead, so none can starve.
+# On the server a higher priority is a head start, so a lower one is delayed but never starves.
 _HEAD_START_MS = 300_000
-# No answer is this long on its way.
+# No reply takes this long to arrive, so a larger jump in the offset means that a clock was set.
 _CLOCK_WAS_SET_MS = 2500
 
 
@@ -37,7 +39,7 @@ class _Told(NamedTuple):
     """A waiter's tier and priority. None for a holder."""
 
     @property
-    def lifeline(self) -> str:
+    def heartbeat(self) -> str:
         return self.id.rpartition(".")[0]
 
 
@@ -46,25 +48,32 @@ class Changes(NamedTuple):
     add: list[Item]
 
 
-class Statement:
-    def __init__(self, machine: str, host: str, ancestors: Callable[[Work], list[Work]]) -> None:
+class Entries:
+    def __init__(
+        self,
+        machine: str,
+        host: str,
+        ancestors: Callable[[Work], list[Work]],
+        progress: Callable[[Work], str | None],
+    ) -> None:
         self.stages: dict[int, Stage] = {}
         self._machine = machine
         self._host = host
         self._ancestors = ancestors
+        self._progress = progress
         self._connection = 0
         self._clock_offset = -inf
         self._versions = count()
         self._told: dict[Stage, _Told] = {}
-        self._lifelines: Counter[tuple[str, int]] = Counter()
+        self._heartbeats: Counter[tuple[str, int]] = Counter()
         self._marked: dict[Stage, None] = {}
         self._waiters_to_add: dict[Stage, None] = {}
         self._granted: set[Stage] = set()
 
     @property
-    def lifelines(self) -> dict[str, int]:
-        """Each with its TTL."""
-        return dict(self._lifelines.keys())
+    def heartbeats(self) -> dict[str, int]:
+        """Each key with its TTL."""
+        return dict(self._heartbeats.keys())
 
     @property
     def has_changes(self) -> bool:
@@ -77,7 +86,7 @@ class Statement:
         return told.id if (told := self._told.get(stage)) else None
 
     def was_granted(self, stage: Stage) -> bool:
-        """False once it has been restated, since the server counts that whether it fits or not."""
+        """False once it is sent again as a holder, since that is counted even if it is too many."""
         return stage in self._granted
 
     def put(self, stage: Stage) -> None:
@@ -97,17 +106,17 @@ class Statement:
     def compare_clocks(self, servers: float, ours: float) -> None:
         """Tickets are turned into the server's time, so that a wrong clock wins no place in line.
 
-        An answer is older than it looks by the time that it took, so the quickest is the truest.
+        The time in a reply is late by however long the reply took, so the largest offset is kept.
         """
         offset = servers - ours
         if not 0 < self._clock_offset - offset < _CLOCK_WAS_SET_MS:
             self._clock_offset = offset
 
     def begin_again(self) -> tuple[str, str]:
-        """Take the server to know nothing. Returns the range of the ids that it must forget."""
+        """Send everything again. Returns the range of the old ids, which the server must forget."""
         self._connection += 1
         self._granted.clear()
-        self._told, self._lifelines, self._waiters_to_add = {}, Counter(), {}
+        self._told, self._heartbeats, self._waiters_to_add = {}, Counter(), {}
         self._marked = dict.fromkeys(sorted(self.stages.values(), key=Stage.place))
         return f"{self._machine}.", f"{self._machine}.{self._connection:08x}"
 
@@ -120,7 +129,7 @@ class Statement:
                 continue
             if told:
                 changes.remove[stage] = self._told.pop(stage).id
-                self._lifelines -= Counter([(told.lifeline, told.ttl_ms)])
+                self._heartbeats -= Counter([(told.heartbeat, told.ttl_ms)])
             if is_live and (stage.cleared or told):
                 changes.add.append(self._add(stage))
             elif is_live:
@@ -152,13 +161,15 @@ class Statement:
     def _add(self, stage: Stage) -> Item:
         self._waiters_to_add.pop(stage, None)
         claims, ttl_ms, order = _terms(stage)
-        lifeline = f"{self._machine}.{self._connection:08x}.{ttl_ms}"
-        id = f"{lifeline}.{stage.serial}-{next(self._versions)}"
+        heartbeat = f"{self._machine}.{self._connection:08x}.{ttl_ms}"
+        id = f"{heartbeat}.{stage.serial}-{next(self._versions)}"
         self._told[stage] = _Told(id, claims, ttl_ms, order)
-        self._lifelines[lifeline, ttl_ms] += 1
+        self._heartbeats[heartbeat, ttl_ms] += 1
         work, (tier, priority) = stage.work, order or (0, Priority.NORMAL)
         above = (each for ancestor in self._ancestors(work) for each in ancestor.stages)
+        progress = self._progress(work)
         return {
+            **({"progress": progress} if progress else {}),
             "id": id,
             "key": self.key(stage),
             "machine": self._host,
@@ -169,7 +180,7 @@ class Statement:
             "since": work.ticket + self._clock_offset,
             "handicap": (priority - Priority.HIGH) * _HEAD_START_MS,
             "serial": stage.serial,
-            "claims": list(map(_claim, claims)),
+            "claims": list(map(item_of, claims)),
             "under": " ".join(self.key(each) for each in above if each.serial in self.stages),
         }
 
@@ -183,7 +194,7 @@ def _terms(stage: Stage) -> tuple[Claims, int, tuple[int, int] | None]:
     return stage.shared, round(ttl_of(stage) * 1000), order
 
 
-def _claim(claim: Claim) -> Item:
+def item_of(claim: Claim) -> Item:
     pool = plain(claim.pool)
     return {
         "pool": pool,
