@@ -1,6 +1,5 @@
 """Turns raw options into `Options`, or into a message with each fault's path, value and fix."""
 
-import json
 from difflib import get_close_matches
 from typing import Any
 
@@ -10,7 +9,7 @@ from pydantic_core import ErrorDetails
 from .._errors import PermitsError
 from .._text import printable
 from .options import Options
-from .shared import redacted
+from .shared import redacted_json
 
 _SHAPES = {"model_type": "an object", "dict_type": "an object", "list_type": "a list"}
 
@@ -46,7 +45,7 @@ def _explain(fault: ErrorDetails) -> str:
         fix = f"use {_SHAPES[fault['type']]}" + (f" with {', '.join(known)}" if known else "")
     else:
         fix = fault["msg"]
-    value = printable(redacted(json.dumps(fault["input"], ensure_ascii=False)), 60)
+    value = printable(redacted_json(fault["input"]), 60)
     if keys[:1] == ["shared"] and keys[1:] != ["namespace"]:
         value = "not valid"  # Even text that is not a URL may hold a password.
     return f"{printable('.'.join(keys)) or 'options'} is {value}: {fix}"

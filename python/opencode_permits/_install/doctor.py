@@ -16,7 +16,7 @@ from .._config.options import ANY_PROVIDER, Options, TurnOptions
 from .._config.packages import is_path
 from .._config.paths import PACKAGE_VARIABLE, Host, plugin_folder
 from .._config.reading import Reading, read_here
-from .._config.shared import redacted
+from .._config.shared import redacted_json
 from .._config.validate import cautions
 from .._errors import NotLoadedError, OutOfReachError, PermitsError
 from .._home import home
@@ -138,7 +138,7 @@ def _asked(host: Host, reading: Reading | None) -> Finding:
         detail = f"opencode loads version {seen.version} from {_concealed(seen.folder, reading)}"
         if in_force is None or seen.options == in_force.options:
             return Finding("ok", "loaded", detail)
-        detail += f", but with {redacted(json.dumps(seen.options, ensure_ascii=False))}"
+        detail += f", but with {redacted_json(seen.options)}"
         fix = "look for another entry with `opencode debug config`, and in the plugins folders"
         return Finding(
             "fault", "loaded", f"{detail}, not the options in {in_force.document.name}", fix
@@ -215,6 +215,19 @@ def _shared_server(options: Options) -> Iterator[Finding]:
     else:
         where = f"{printable(reached['server'] or '')}, namespace {options.shared.namespace}"
         yield Finding("ok", "shared", f"{where}: it answers, and runs scripts")
+        yield _eviction()
+
+
+def _eviction() -> Finding:
+    fix = "set `maxmemory-policy noeviction` on the shared server"
+    try:
+        policy = call("_shared.eviction", config_query())["policy"]
+    except PermitsError as error:
+        return Finding("note", "eviction", f"could not check the server's policy: {error}", fix)
+    if policy == "noeviction":
+        return Finding("ok", "eviction", "the shared server never evicts keys")
+    detail = f"the shared server's policy is {policy}, so when it is full it may forget permits"
+    return Finding("fault", "eviction", detail, fix)
 
 
 def _last_warning(reading: Reading | None) -> Finding | None:

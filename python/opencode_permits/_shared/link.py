@@ -144,6 +144,14 @@ class Link:
         change: Item = {"pool": pool} if limit is None else {"pool": pool, "limit": limit}
         await self.ask(lambda batch: batch.add("limits", change))
 
+    async def eviction_policy(self) -> str:
+        """Raises SharedError. It has its own connection, so that a refusal disturbs no work."""
+        connection = await self._new_connection()
+        try:
+            return await connection.eviction_policy()
+        finally:
+            await connection.close()
+
     # The conversation
 
     @property

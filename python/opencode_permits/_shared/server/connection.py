@@ -7,6 +7,7 @@ After a break nobody knows what the server has applied or published, so the call
 import asyncio
 import hashlib
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.resources import files
@@ -22,6 +23,13 @@ from .messages import Announcement, Call, EntryState, Reply
 from .trouble import SharedError
 
 ANSWERS_WITHIN = 2.0
+# All that a user needs. Agents' commands inherit the URL, so this names no category of commands:
+# `@write` has FLUSHALL, which no key pattern restrains. Only `doctor` uses INFO.
+COMMANDS = (
+    "-@all +eval +evalsha +subscribe +publish +ping +time +info +exists +pexpireat"
+    " +hget +hmget +hgetall +hkeys +hset +hsetnx +hdel"
+    " +zadd +zrem +zscore +zrange +zrangebylex +zrangebyscore"
+)
 _PARTS = "pools", "ledger", "relay", "call"
 _SCRIPT = "".join((files(__package__) / f"{part}.lua").read_text("utf-8") for part in _PARTS)
 _ANNOUNCEMENTS = TypeAdapter(list[Announcement])
@@ -81,6 +89,16 @@ class Connection:
                 reply.entries = _ENTRIES.validate_json(entries)
             return reply
 
+    async def eviction_policy(self) -> str:
+        """From INFO, since the right to CONFIG GET would also show the server's passwords."""
+        with self._explained():
+            async with asyncio.timeout(2 * ANSWERS_WITHIN):
+                await self._calls.send_command("INFO", "memory")
+                info = await self._calls.read_response()
+        if found := re.search(rb"^maxmemory_policy:([\w-]{1,40})", info, re.MULTILINE):
+            return found[1].decode()
+        raise SharedError(f"{self._address.server} does not tell it", "ask whoever runs it")
+
     async def news(self) -> str | list[Announcement]:
         """Text is as `Reply.news`. A quiet connection is pinged, in case it has died in silence."""
         pinged = False
@@ -121,7 +139,7 @@ def _explain(error: Exception, address: Address) -> SharedError:
         return SharedError(f"{server} does not run scripts ({words})", fix)
     if isinstance(error, exceptions.NoPermissionError) or "permission" in said or "acl" in said:
         names = f"opencode-permits:{{{address.namespace}}}:*"
-        fix = f"allow the user `~{names} &{names} +@read +@write +@scripting +@pubsub +time +ping`"
+        fix = f"allow the user `~{names} &{names} {COMMANDS}`"
         return SharedError(f"{server} denied access ({words})", fix)
     if "certificate verify" in str(error):
         fix = "use the host name in its certificate, and add ?ssl_ca_certs=FILE for your own CA"
