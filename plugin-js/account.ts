@@ -2,7 +2,7 @@
 
 import { createHash } from "node:crypto";
 
-/** Too few digits to be of use to anyone, and the same on v1 and v2 for the same key. */
+/** A hash of the key, too short to reveal it. v1 and v2 give the same for the same key. */
 export function accountOf(credential: unknown): string {
   if (typeof credential !== "string" || !credential) return "";
   return createHash("sha256").update(credential).digest("hex").slice(0, 6);

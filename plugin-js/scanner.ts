@@ -36,7 +36,7 @@ export class Scanner {
   readonly #decoder: { decode(chunk: Uint8Array, options: { stream: true }): string };
   readonly #usage: Record<string, number> = {};
   #error: string | undefined;
-  /** Whether the body is JSON and not a stream of events. Its first character tells. */
+  /** Whether the body is JSON and not a stream of events. The first character shows which. */
   #plain: boolean | undefined;
   #unread = "";
   #inErrorEvent = false;

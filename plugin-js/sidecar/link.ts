@@ -1,7 +1,7 @@
 // A project's options and unfinished work, told to whichever sidecar is running.
 //
 // A sidecar stores no leases, so this is the record from which a new one rebuilds its ledger.
-// docs/recovery.md has the rules, which the Python client's link follows too.
+// docs/api.md has the rules, which the Python client's link follows too.
 
 import { Connection } from "./connection.ts";
 import { Greeter } from "./greeter.ts";

@@ -31,7 +31,7 @@ export class Attempts {
   #refusal: Error | undefined;
 
   async next(admit: () => Promise<void>): Promise<void> {
-    // Releases 1.18.14 to 1.18.16 never give up. They get their pauses back, or they would spin.
+    // Releases 1.18.14 to 1.18.16 retry for ever, so they must pause, or they would spin.
     if (++this.#count > ATTEMPTS) return admit();
     if (this.#refusal) throw this.#refusal;
     try {

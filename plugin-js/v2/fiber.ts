@@ -38,7 +38,7 @@ export class Brake {
   wakings = 0;
   #hold: { wait(): Promise<void>; over(): void } | undefined;
 
-  /** Call from a hook. The hook's own return wakes the fiber, which puts the brake to the test. */
+  /** Call from a hook. The hook's return wakes the fiber, which shows whether the brake works. */
   static on(fiber: Fiber): Brake {
     const brake = Brake.#all.get(fiber) ?? new Brake(fiber);
     Brake.#all.set(fiber, brake);

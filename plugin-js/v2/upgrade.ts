@@ -10,7 +10,7 @@ import { readdirSync, readFileSync } from "node:fs";
 import manifest from "../package.json" with { type: "json" };
 import { Project } from "../project.ts";
 
-// Every release must keep this form of key, by which it finds the project of the one before.
+// Every release must keep this form of key, by which it finds the previous release's project.
 const KEY = /^opencode-permits \d\S* (.*)/s;
 
 let build: string | undefined;

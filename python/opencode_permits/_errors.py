@@ -2,6 +2,11 @@
 
 from enum import IntEnum
 
+OTHER_BUILD = (
+    "This program and the running sidecar come from different builds of opencode-permits. Update"
+    " the older install, and run `opencode-permits stop`"
+)
+
 
 class Code(IntEnum):
     """JSON-RPC error codes beyond the specification's own."""

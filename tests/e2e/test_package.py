@@ -317,6 +317,35 @@ def test_an_old_build_is_cleared_once_nothing_uses_it(command, installed, index,
     assert __version__ in said(command("--version"))
 
 
+def test_an_update_within_a_version_gets_its_own_sidecar_and_keeps_it(
+    installed, prepare, model, probe, sidecar, user, tmp_path
+):
+    def host(folder):
+        options = {"pools": {"p": {"concurrency": 1, "commands": ["*"]}}}
+        return prepare(V2, None, env=user.env, plugins=[V2.entry(str(folder), options)[1]])
+
+    def run(folder, name):
+        return host(folder).run(model.script(probe.held_calls(V2, [name])))
+
+    # This one has work, so it races to bring its own sidecar back.
+    runs = [run(installed, "a")]
+    probe.await_started("a")
+    updated = shutil.copytree(installed, tmp_path / "updated")
+    with (updated / "python/opencode_permits/_version.py").open("a") as source:
+        source.write("# A later commit, of the same version.\n")
+    runs.append(run(updated, "b"))
+    sidecar.await_counts(waiting=1, timeout=120)
+    assert sidecar.process.environ()["OPENCODE_PERMITS_PACKAGE"] == str(updated)
+
+    endpoint = sidecar.endpoint
+    runs.append(run(installed, "c"))
+    sidecar.await_counts(waiting=2)
+    probe.let_go()
+    for each in runs:
+        said(each)
+    assert (probe.ended, probe.peak(), sidecar.endpoint) == (list("abc"), 1, endpoint)
+
+
 @needs_node
 def test_the_packages_command_is_the_same_command_line(command, installed, probe, sidecar, user):
     (user.folder / "click.py").write_text("raise SystemExit('the project has its own click')")

@@ -103,5 +103,9 @@ def test_run_across_releases_works_or_says_why_not(older, limit, released, probe
     argv = [*command, "run", "--pool", "p", "--priority", "high", *limit, *probe.argv("a", 0)]
     env = sidecar.env | patience(600)
     done = subprocess.run(argv, env=env, cwd=sidecar.folder, capture_output=True, timeout=30)
-    assert (done.returncode, probe.ended) == (0, ["a"]), done.stderr
+    if limit:
+        assert (done.returncode, probe.ended) == (0, ["a"]), done.stderr
+    else:
+        assert (done.returncode, probe.ended) == (125, [])
+        assert b"different builds" in done.stderr
     sidecar.await_empty()

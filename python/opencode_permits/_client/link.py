@@ -1,6 +1,6 @@
 """A process's unfinished work, told to whichever sidecar is running.
 
-One thread renews and resends it, whatever the callers are doing. docs/recovery.md has the rules,
+One thread renews and resends it, whatever the callers are doing. docs/api.md has the rules,
 which plugin-js/sidecar/link.ts follows too.
 """
 
@@ -16,14 +16,17 @@ from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 from websockets.sync.client import ClientConnection
 
-from .._errors import Code, PermitsError, PermitTimeoutError, RpcError
+from .._errors import OTHER_BUILD, Code, PermitsError, PermitTimeoutError, RpcError
+from .._home import read_endpoint
 from .._timing import patience
+from .._version import VERSION
 from .connection import request
 from .heartbeat import Heartbeat
 from .search import STARTING, Search, stuck
 from .work import Work
 
 _LONGEST_PERIOD = 1.0
+_INVALID_PARAMS = -32602
 
 
 class Link:
@@ -198,6 +201,8 @@ class Link:
     def _refused(self, work: Work, code: int, text: str) -> None:
         if code == Code.TIMED_OUT:
             self._fail(work, PermitTimeoutError(text))
+        elif code == _INVALID_PARAMS and OTHER_BUILD not in text and _is_other_version():
+            self._fail(work, RpcError(code, f"{text}. {OTHER_BUILD}"))
         elif code != Code.STOPPING:  # A sidecar that stops closes, and the next one is asked.
             self._fail(work, RpcError(code, text))
 
@@ -209,6 +214,11 @@ class Link:
         with self._lock:
             for work in [work for work in self._works.values() if not work.held]:
                 self._fail(work, error)
+
+
+def _is_other_version() -> bool:
+    endpoint = read_endpoint()
+    return endpoint is not None and endpoint.version != VERSION
 
 
 _link = Link()

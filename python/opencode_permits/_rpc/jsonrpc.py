@@ -22,7 +22,7 @@ from jsonrpcserver.sentinels import NODATA, NOID
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from .._errors import Code, RpcError
+from .._errors import OTHER_BUILD, Code, RpcError
 from .._model import Answer
 from .._text import printable, some
 from . import bounds
@@ -37,7 +37,7 @@ def _handler(name: str, method: Method) -> Callable[[Connection, Any], Awaitable
         try:
             answer = method.handler(connection, method.params.model_validate(params or {}))
         except ValidationError as error:
-            message = connection.mismatch or f"Invalid params: {_faults(error)}"
+            message = connection.mismatch or _invalid(name, error)
             return Error(codes.ERROR_INVALID_PARAMS, message)
         params.clear()  # or every waiter would keep its raw params in memory
         try:
@@ -150,6 +150,14 @@ def _request(message: object) -> Request | None:
 
 def _error(code: int, message: str) -> bytes:
     return to_json(serialize_error(ErrorResponse(code, message, NODATA, None)))
+
+
+def _invalid(method: str, error: ValidationError) -> str:
+    # Only our own clients call a private method, so one that names other fields is another build.
+    kinds = {fault["type"] for fault in error.errors()}
+    if method.startswith("_") and kinds & {"extra_forbidden", "missing"}:
+        return f"Invalid params: {_faults(error)}. {OTHER_BUILD}"
+    return f"Invalid params: {_faults(error)}"
 
 
 def _faults(error: ValidationError) -> str:
