@@ -3,6 +3,7 @@ import sys
 from . import (
     bursts,
     crowds,
+    guard,
     history,
     learning,
     machine,
@@ -26,6 +27,7 @@ OTHERS += [learning.quota, learning.outages, learning.llama_auto]
 OTHERS += [order.subagent_gaps, order.one_question, history.report]
 OTHERS += [machine.nine_runs, machine.outside_program, machine.cpu_bound, machine.light_burst]
 OTHERS += [machine.watching, real_work.real_work, real_work.no_harm, real_work.days_mix]
+OTHERS += [guard.outgrown, guard.late_growers, guard.runaway, guard.bystanders]
 OTHERS += [bursts.burst_floor, *shared.ALL]
 BY_NAME = {measure.__name__: measure for measure in SPEED + OTHERS}
 

@@ -38,6 +38,12 @@ def lab():
             made.model.close()
 
 
+def guard_counts(it):
+    """From the log of the lab's sidecars."""
+    events = [line["event"] for line in it.sidecar.log()]
+    return "{} pauses, {} stops".format(*map(events.count, ("guard: pause", "guard: stop")))
+
+
 def share_of_memory(process):
     with suppress(psutil.Error):
         return process.memory_full_info().pss

@@ -15,7 +15,7 @@ from statistics import mean
 from tests.harness.binaries import opencode
 from tests.harness.hosts import Server, free_port
 
-from .lab import lab, peak_memory
+from .lab import guard_counts, lab, peak_memory
 from .machine import AUTO, LINES, warm
 from .ratios import in_pairs, pair_by_pair
 
@@ -120,6 +120,7 @@ def real_work():
                     f"{line.line}, {name}: peak {memory.peak / 1e6:,.0f} MB,"
                     f" {max(times):.1f} s, mean time to finish {mean(times):.1f} s"
                 )
+            yield f"{line.line}: {guard_counts(it)}"
 
 
 def no_harm():
@@ -128,7 +129,7 @@ def no_harm():
         with _lab_with_compilers(line) as it:
             sides = (partial(_total_time, it, line, options) for options in (AUTO, None))
             ratio = pair_by_pair(in_pairs(*sides, 8), "1.1x")
-        yield f"{line.line}, with no plugin: {ratio}"
+            yield f"{line.line}, with no plugin: {ratio}; {guard_counts(it)}"
 
 
 _SLOW_SERVER = """import http.server, sys, time
@@ -181,4 +182,4 @@ def days_mix():
             servers = warm(it, None, line).server, Server(line, it.sidecar)
             sides = (partial(_a_day, it, options, *servers) for options in (AUTO, None))
             pairs = list(in_pairs(*sides, 13))[1:]  # the first makes the nested opencode's home
-        yield f"{line.line}, with no plugin: " + pair_by_pair(pairs, "1.1x")
+            yield f"{line.line}, with no plugin: {pair_by_pair(pairs, '1.1x')}; {guard_counts(it)}"

@@ -7,6 +7,14 @@ import type { Project } from "./project.ts";
 import type { Call } from "./sidecar/wire.ts";
 import { failure, type Work } from "./sidecar/work.ts";
 
+/** What a shell tool's arguments say of its command. Both hosts have the same names for them. */
+export function commandIn({ command, timeout }: Record<string, unknown>) {
+  return {
+    command: typeof command === "string" ? command : null,
+    timeoutMs: typeof timeout === "number" && timeout >= 0 ? timeout : undefined,
+  };
+}
+
 export class Command {
   readonly call: Work;
   readonly #project: Project;
@@ -48,8 +56,8 @@ export class Command {
   /** Waits with the call's own ticket, and so ahead of whatever was asked for during the prompt. */
   async retakePools(): Promise<void> {
     const { fact, session = "", touchedAt, origin, ticket } = this.call;
-    const { tool, command, background } = fact as Call;
-    const again = { kind: "call", tool, command, background, inner: true } as const;
+    const { tool, command, timeoutMs, background } = fact as Call;
+    const again = { kind: "call", tool, command, timeoutMs, background, inner: true } as const;
     const second = await this.#project.begin(session, touchedAt, again, origin, ticket);
     second.spawned = true; // Its process is known, so it must not be paired with another.
     this.#second = second;

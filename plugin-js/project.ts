@@ -26,6 +26,7 @@ export class Project {
   constructor(directory: string) {
     this.link = new Link(directory);
     this.link.onNotice = (notice) => this.tell(notice);
+    this.link.onNote = ({ session, id, text }) => this.known(session)?.notes.set(id, text);
   }
 
   /** Shares the sessions of the project that older code made, so that our events end its work. */
@@ -182,6 +183,17 @@ export class Project {
   promptAnswered(prompt: string): void {
     for (const work of this.#prompts.get(prompt) ?? []) work.update({ prompting: false });
     this.#prompts.delete(prompt);
+  }
+
+  /** Removes the notes for a call's result: its own, and those whose calls have returned. */
+  takeNotes(works: Work[]): string[] {
+    const notes = this.known(works[0]?.session ?? "")?.notes ?? new Map<string, string>();
+    const due = [...notes].filter(([id]) => {
+      const about = this.link.works.get(id);
+      return !about || works.includes(about) || outlivesTurn(about.fact);
+    });
+    for (const [id] of due) notes.delete(id);
+    return due.map(([, text]) => text);
   }
 
   /** The variables that let a process use the permits of its call. The innermost work is last. */

@@ -28,6 +28,8 @@ export class Session {
   /** The work that holds its slot, while it runs as a subagent. */
   subagent?: Work;
   requests: ModelRequest[] = [];
+  /** What the sidecar has for its model to read, by the id of the work that each is about. */
+  readonly notes = new Map<string, string>();
   /** What had changed since the block when this subagent's present run began. */
   update?: Promise<Base | undefined>;
   /** What its requests begin with, for its children to repeat. */

@@ -7,7 +7,7 @@ import { Connection } from "./connection.ts";
 import { Greeter } from "./greeter.ts";
 import { guessPlan, mayGoWithout } from "./outage.js";
 import { type Notification, Refusal, type Rpc } from "./rpc.ts";
-import type { Notice, Plan, Reply, Verdict, Wire } from "./wire.ts";
+import type { Note, Notice, Plan, Reply, Verdict, Wire } from "./wire.ts";
 import { type Fact, failure, type Start, Work } from "./work.ts";
 
 type Options = Record<string, unknown> & { sidecar?: { command?: unknown } };
@@ -17,6 +17,7 @@ const LEASE_VARIABLE = "OPENCODE_PERMITS_LEASE";
 export class Link {
   readonly works = new Map<string, Work>();
   onNotice: (notice: Notice) => void = () => {};
+  onNote: (note: Note) => void = () => {};
   onWaiting: (lines: Record<string, string>) => void = () => {};
   readonly #project: string;
   readonly #ancestors = process.env[LEASE_VARIABLE]?.split(",").filter(Boolean) ?? [];
@@ -246,6 +247,7 @@ export class Link {
 
   #hear({ method, params }: Notification): void {
     if (method === "_host.notice") this.onNotice(params);
+    if (method === "_host.note") this.onNote(params);
     if (method === "_host.waiting") this.#show(params.lines);
     if (method === "_lease.revoked") this.works.get(params.id)?.end(params.message);
   }

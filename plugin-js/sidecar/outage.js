@@ -1,7 +1,8 @@
 // All that the shim decides from a project's options, because it has no sidecar to ask.
 // It is JavaScript because entry.js needs it too, on a Node that may not read TypeScript.
 
-const LIMIT = /^(concurrency|tokens|requestsPerMinute|tokensPerMinute|memory|cpus)$/;
+const LIMIT =
+  /^(concurrency|tokens|requestsPerMinute|tokensPerMinute|memory|cpus|maxCommandMemory)$/;
 
 /**
  * What to report until a sidecar has given its plan. Model requests that the options may limit are
@@ -13,6 +14,7 @@ export function guessPlan(options) {
   return {
     subagents: Boolean(subagent),
     models: [...Object.keys(models ?? {}), ...(auto ? ["*"] : [])],
+    commands: false,
     precache: false,
     alignTools: false,
   };

@@ -4,9 +4,10 @@
 // turn is over, because v1 runs the tool as soon as the before hook resolves, even after an abort.
 // For bash, `shell.env` comes after every permission prompt and before the command's timeout starts.
 
-import { Command } from "../command.ts";
+import { Command, commandIn } from "../command.ts";
 import { endAll, type Project } from "../project.ts";
 import { failure, type Work } from "../sidecar/work.ts";
+import { reportSignalsAsStatus } from "./exits.ts";
 import type { HostEvent, ToolPart } from "./host.ts";
 
 interface Call {
@@ -30,6 +31,9 @@ const DYING_MS = 1000;
 // A second call with the same id has no part, so no event would tell of its failure. It keeps its
 // permits for at most this long.
 const REPEATED_ID_MS = 10_000;
+
+const DEFAULT_TIMEOUT_MS =
+  Number(process.env.OPENCODE_EXPERIMENTAL_BASH_DEFAULT_TIMEOUT_MS) || undefined;
 
 export class Calls {
   readonly #project: Project;
@@ -56,11 +60,11 @@ export class Calls {
     // The id of a call made inside Code Mode is "<outer id>/<n>".
     const outer = callID.replace(/\/\d+$/, "");
     const inner = outer !== callID && turn?.begun.has(outer) === true;
-    const command = tool === "bash" && typeof args?.command === "string" ? args.command : null;
+    const command = tool === "bash" && commandIn({ timeout: DEFAULT_TIMEOUT_MS, ...args });
     const work = await this.#project.begin(
       sessionID,
       this.#project.now(),
-      { kind: "call", tool, inner, command, background: args?.background === true },
+      { kind: "call", tool, inner, ...command, background: args?.background === true },
       { message: turn?.messages.get(inner ? outer : callID), call: callID },
     );
     if (args) this.#byArguments.set(args, work);
@@ -69,9 +73,13 @@ export class Calls {
     if (repeated) this.#endAfter(work, REPEATED_ID_MS);
   }
 
-  after({ sessionID, callID, args }: Call & { args: object }): void {
+  after({ sessionID, callID, args }: Call & { args: object }, result?: { output?: unknown }): void {
     const work = this.#byArguments.get(args) ?? this.#running(sessionID, callID)[0];
-    endAll([...this.#inside(sessionID, callID), ...(work ? this.#worksOf(work) : [])]);
+    const works = work ? this.#worksOf(work) : [];
+    if (typeof result?.output === "string" && work?.fact.kind === "call" && !work.fact.inner) {
+      result.output = [result.output, ...this.#project.takeNotes(works)].join("\n\n");
+    }
+    endAll([...this.#inside(sessionID, callID), ...works]);
   }
 
   /** Resolves to a command's variables once it may start. */
@@ -82,6 +90,7 @@ export class Calls {
     if (!command) return {};
     // A command that has started always reaches the after hook, so it needs no deadline.
     command.call.spawned = true;
+    if (this.#project.link.plan.commands) reportSignalsAsStatus(this.#project);
     clearTimeout(this.#deadlines.get(command.call));
     try {
       if (command.withoutPools) await command.retakePools();

@@ -46,7 +46,7 @@ export async function server(input: PluginInput, options?: PluginOptions): Promi
       requests.answered(call.sessionID);
       return calls.before(call, args);
     },
-    "tool.execute.after": async (call) => calls.after(call),
+    "tool.execute.after": async (call, result) => calls.after(call, result),
     "shell.env": async (call, { env }) => void Object.assign(env, await calls.launch(call)),
     event: async ({ event }) => {
       calls.hear(event as HostEvent);

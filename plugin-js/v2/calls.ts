@@ -3,7 +3,8 @@
 // Each tool's `execute` is wrapped, because `finally` runs on every ending and `execute.after`
 // does not. Only Code Mode's `execute` cannot be wrapped, so it makes do with hooks and events.
 
-import type { Info, ToolContext } from "@opencode/plugin/promise/tool";
+import type { Info, Result, ToolContext } from "@opencode/plugin/promise/tool";
+import { commandIn } from "../command.ts";
 import { endAll, type Project } from "../project.ts";
 import type { Work } from "../sidecar/work.ts";
 import type { Context, EventOf, Listener } from "./host.ts";
@@ -30,7 +31,7 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
   async function run(tool: string, execute: Info["execute"], input: unknown, context: ToolContext) {
     const { sessionID, messageID, id, signal } = context;
     const outer = outerOf(context);
-    const { command, background } = (input ?? {}) as Record<string, unknown>;
+    const given = (input ?? {}) as Record<string, unknown>;
     const work = await project.begin(
       sessionID,
       project.now(),
@@ -38,29 +39,32 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
         kind: "call",
         tool,
         inner: outer !== undefined,
-        background: background === true,
-        command: tool === "shell" && typeof command === "string" ? command : null,
+        background: given.background === true,
+        ...(tool === "shell" && commandIn(given)),
       },
       { message: messageID, call: id },
     );
     const launch = tool === "shell" ? launches.add(work) : undefined;
     const withdraw = () => work.end();
+    const interrupt = () => launch?.holder.update({ interrupted: true });
     try {
       signal.throwIfAborted();
       signal.addEventListener("abort", withdraw);
       await work.admitted;
       // From here an abort only asks the tool to stop. It holds its permits until it has.
       signal.removeEventListener("abort", withdraw);
+      signal.addEventListener("abort", interrupt);
       signal.throwIfAborted();
       const result = await execute(input, { ...context, [ADMITTED]: true } as ToolContext);
       shells.returned(launch?.holder ?? work, result.metadata);
-      return result;
+      return outer ? result : withNotes(result, () => project.takeNotes(launch?.works ?? [work]));
     } catch (error) {
       // Such an error also ends the outer call, with no after hook. The host holds back that call's
       // event until its siblings have ended, and they may be queued behind it, so end it here.
       if (endsTheStep(error)) outer?.end();
       throw launch?.refusal ?? error;
     } finally {
+      signal.removeEventListener("abort", interrupt);
       endAll((launch?.works ?? [work]).filter(isWrapped));
       // Storing this call's result keeps the host busy. Wait a moment for the next call's grant,
       // which would otherwise lie unread until the host is done.
@@ -127,6 +131,15 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
     },
     "permission.replied": ({ data }) => project.promptAnswered(data.requestID),
   };
+}
+
+/** A result with no content is left as it is, since the host makes some from its output. */
+function withNotes(result: Result, take: () => string[]): Result {
+  const { content } = result;
+  const notes = content === undefined ? [] : take();
+  if (notes.length === 0) return result;
+  const parts = typeof content === "string" ? [{ type: "text" as const, text: content }] : content;
+  return { ...result, content: [...(parts ?? []), { type: "text", text: notes.join("\n\n") }] };
 }
 
 /** True of a plain rejection or a dismissed question, which Code Mode's code cannot catch. */

@@ -36,6 +36,10 @@ class Call(_InSession):
     """Asked to return at once."""
     command: str | None = None
     """The shell line, sent only when a pool matches on commands."""
+    timeout_ms: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    """After this long the host ends the command. Null for the host's default, and 0 for never."""
+    interrupted: bool = False
+    """The host is ending the command."""
     shell: Name | None = None
     """Set once the call has returned and left this shell running."""
     prompting: bool = False

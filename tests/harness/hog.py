@@ -2,9 +2,11 @@
 
 FILE is in a probe's folder, and names the run. By MODE, it is `held` until it is let go, idles and
 grows `late`, `spins` until it has had SECONDS of CPU time, or `forks` workers that share its pages.
+With `rate=N` it grows by N MB a second, and logs each size in FILE.size. It may be `deaf` to TERM.
 """
 
 import os
+import signal
 import sys
 import time
 
@@ -13,10 +15,23 @@ from work import work
 file, megabytes, seconds, *modes = sys.argv[1:]
 
 
+def grow(rate):
+    chunks = []
+    with open(f"{file}.size", "w", buffering=1) as sizes:  # noqa: PTH123
+        while 10 * len(chunks) < int(megabytes):
+            due = time.monotonic() + 10 / rate
+            chunks.append(b"x" * 10**7)
+            print(10 * len(chunks), os.getpid(), file=sizes)
+            time.sleep(max(due - time.monotonic(), 0))
+    return chunks
+
+
 def run():
     if "late" in modes:
         time.sleep(2)
-    ballast = b"x" * (int(megabytes) * 10**6)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN if "deaf" in modes else lambda *_: sys.exit(143))
+    rates = [int(mode[5:]) for mode in modes if mode.startswith("rate=")]
+    ballast = grow(rates[0]) if rates else b"x" * (int(megabytes) * 10**6)
     for _ in range(4 * ("forks" in modes)):
         if os.fork() == 0:
             time.sleep(float(seconds))

@@ -2,8 +2,11 @@
 
 import shlex
 import sys
+from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
+
+import psutil
 
 from .wait import until
 
@@ -35,6 +38,18 @@ class Probe:
         """The same program each time, on a different file."""
         argv = [sys.executable, "-S", HOG, self.folder / name, megabytes, seconds, *modes]
         return shlex.join(map(str, argv))
+
+    def growth(self, name):
+        """The megabytes and the process of a hog that has a `rate`, by its own last word."""
+        file = self.folder / f"{name}.size"
+        *_, size, pid = 0, 0, *(file.read_text().split() if file.exists() else ())
+        with suppress(psutil.Error):
+            return int(size), psutil.Process(int(pid))
+        return int(size), None
+
+    def is_paused(self, name):
+        with suppress(psutil.Error, AttributeError):
+            return self.growth(name)[1].status() == psutil.STATUS_STOPPED
 
     def held_calls(self, line, names):
         """A shell call on the host `line` for each name. Each runs until it is let go."""

@@ -62,6 +62,14 @@ class NoMemory:
 
 
 class EmptyComputer:
+    signals = property(lambda self: self)
+
+    def keep_paused(self, processes):
+        return True
+
+    async def free(self):
+        return (await self.look()).reading.free
+
     async def look(self):
         return Sample(Reading(total=10**10, free=10**10, cores=2), [])
 
@@ -70,8 +78,8 @@ class EmptyComputer:
 
 
 class Machine:
-    def __init__(self, store_file=None, computer=None):
-        self.clock = TestClock()
+    def __init__(self, store_file=None, computer=None, clock=None):
+        self.clock = clock or TestClock()
         self.scheduler = Scheduler(self.clock)
         self.store = Store(store_file, self.clock.now) if store_file else NoMemory()
         computer = computer or EmptyComputer()

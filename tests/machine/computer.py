@@ -3,13 +3,14 @@
 import asyncio
 import random
 from dataclasses import dataclass, field
+from math import inf
 
 from opencode_permits._machine.costs import MB, Use
 from opencode_permits._machine.reading import Reading
 from opencode_permits._machine.system.source import Sample
 from opencode_permits._machine.trees import Tree
 from tests.harness.probe import peak
-from tests.harness.simulation import EmptyComputer, Machine, Shim
+from tests.harness.simulation import EmptyComputer, Machine, Shim, TestClock
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Program:
     rise: float = 0.1
     detaches: bool = False
     """Its call returns at once, as with `&`."""
+    ignores_term: bool = False
 
     def use(self, age):
         if age < self.delay:
@@ -46,13 +48,26 @@ class Fitful(Program):
 class Job:
     program: Program
     asked: float
+    timeout: float = inf
     leases: list = field(default_factory=list)
     began: float | None = None
-    ended: float = float("inf")
+    ended: float = inf
+    pauses: list = field(default_factory=list)
+    """Each is a start and an end."""
+    fate: str = "finished"
+    alarm: object = None
 
     @property
     def waited(self):
         return self.began - self.asked
+
+    @property
+    def is_paused(self):
+        return bool(self.pauses) and self.pauses[-1][1] == inf
+
+    def age(self, at):
+        """Without the time for which it was paused."""
+        return at - self.began - sum(min(to, at) - since for since, to in self.pauses if since < at)
 
 
 class Computer(EmptyComputer):
@@ -60,32 +75,36 @@ class Computer(EmptyComputer):
         self.megabytes, self.cores = megabytes, cores
         self.others = 0
         self.pressure = None
+        self.swap = 0
         self.jobs = []
         self.looks = 0
+        self.offered = set()
         self.answers = asyncio.Event()
         self.answers.set()
         self.machine = Machine(store_file, computer=self)
         self.clock = self.machine.clock
         self.pass_time = self.machine.pass_time
 
-    def restart_sidecar(self):
-        self.machine = Machine(computer=self)
-        self.machine.clock.time = self.clock.time
+    def restart_sidecar(self, store_file=None):
+        clock = TestClock()
+        clock.time = self.clock.time
+        self.machine = Machine(store_file, computer=self, clock=clock)
         self.clock, self.pass_time = self.machine.clock, self.machine.pass_time
 
     def shim(self, under=(), **options):
         return Shim(options, self.machine, under)
 
-    def run(self, shim, line, program, session="root"):
-        job = Job(program, self.clock.now())
-        job.call = shim.shell([session], line)
+    def run(self, shim, line, program, session="root", timeout=None):
+        job = Job(program, self.clock.now(), inf if program.detaches else timeout or inf)
+        given = {"timeoutMs": timeout * 1000} if timeout else {}
+        job.call = shim.begin([session], "call", tool="shell", command=line, **given)
         job.leases = [*shim.ancestors, job.call.id]
         job.call.add_done_callback(lambda call: call.exception() or self._start(job))
         self.jobs.append(job)
         return job
 
-    def run_many(self, shim, count, program, line="hog {}.dat"):
-        return [self.run(shim, line.format(n), program) for n in range(count)]
+    def run_many(self, shim, count, program, line="hog {}.dat", **more):
+        return [self.run(shim, line.format(n), program, **more) for n in range(count)]
 
     async def finish(self, jobs, within=3000):
         def over():
@@ -93,7 +112,7 @@ class Computer(EmptyComputer):
 
         deadline = self.clock.now() + within
         while not over():
-            assert self.clock.now() < deadline, "a command never started"
+            assert self.clock.now() < deadline, "a command never ended"
             await self.pass_time(0.5)
         await self.pass_time(1)
 
@@ -107,17 +126,60 @@ class Computer(EmptyComputer):
 
     def _start(self, job):
         job.began = self.clock.now()
-        job.ended = job.began + job.program.seconds
-        self.clock.call_at(job.began + 0.01 if job.program.detaches else job.ended, job.call.end)
+        if job.program.detaches:
+            self.clock.call_later(0.01, job.call.end)
+        self._plan_end(job)
+
+    def _plan_end(self, job):
+        now = self.clock.now()
+        done = inf if job.is_paused else now + job.program.seconds - job.age(now)
+        job.fate = "finished" if done <= job.began + job.timeout else "timed out"
+        self._end_at(job, min(done, job.began + job.timeout))
+
+    def _end_at(self, job, when):
+        self.clock.cancel(job.alarm)
+        job.ended, job.alarm = when, self.clock.call_at(when, job.call.end)
 
     def _alive(self, at, jobs):
         alive = (job for job in jobs if job.began is not None and job.began <= at < job.ended)
-        return [(job, job.program.use(at - job.began)) for job in alive]
+        return [(job, job.program.use(job.age(at))) for job in alive]
+
+    # What the sidecar asks of the system, and does to it
+
+    async def free(self):
+        used = sum(use.memory for _, use in self._alive(self.clock.now(), self.jobs))
+        return int((self.megabytes - self.others) * MB - used)
 
     async def look(self):
         await self.answers.wait()
         self.looks += 1
-        alive = self._alive(self.clock.now(), self.jobs)
-        trees = [Tree(tuple(job.leases), True, 1, use) for job, use in alive]
-        free = (self.megabytes - self.others) * MB - sum(tree.use.memory for tree in trees)
-        return Sample(Reading(self.megabytes * MB, int(free), self.cores, self.pressure), trees)
+        trees = [
+            Tree(tuple(job.leases), True, 1, Use(use.memory, 0) if job.is_paused else use, (job,))
+            for job, use in self._alive(self.clock.now(), self.jobs)
+        ]
+        memory = self.megabytes * MB, await self.free()
+        return Sample(Reading(*memory, self.cores, self.pressure, self.swap * MB), trees)
+
+    def keep_paused(self, processes):
+        self.resume([job for job in self.jobs if job not in processes])
+        for job in processes:
+            if not job.is_paused and job.ended > self.clock.now():
+                job.pauses.append((self.clock.now(), inf))
+                self._plan_end(job)
+        return True
+
+    def resume(self, processes):
+        for job in (job for job in processes if job.is_paused):
+            job.pauses[-1] = job.pauses[-1][0], min(self.clock.now(), job.ended)
+            if job.ended > self.clock.now():
+                self._plan_end(job)
+
+    def end(self, processes, *, by_force):
+        for job in processes:
+            is_deaf = job.is_paused or job.program.ignores_term
+            if job.ended > self.clock.now() and (by_force or not is_deaf):
+                job.fate = "killed" if by_force else "stopped"
+                self._end_at(job, self.clock.now())
+
+    def offer_to_kernel(self, processes):
+        self.offered.update(processes)

@@ -338,13 +338,13 @@ async def test_a_machine_that_does_not_answer_holds_nothing_up_for_ever():
 
 
 @on_a_loop
-async def test_nothing_is_watched_once_the_last_command_is_over():
+async def test_nothing_is_watched_once_the_last_process_has_gone():
     computer = Computer()
     shim = computer.shim(machine=AUTO)
-    computer.run(shim, "daemon", Program(100, FOR_EVER, cores=0, detaches=True))
+    computer.run(shim, "daemon", Program(100, 30, cores=0, detaches=True))
+    computer.run(shim, "ls", TINY)
     await computer.pass_time(40)
     looks = computer.looks
-    computer.run(shim, "ls", TINY)
     await computer.pass_time(1000)
     assert (computer.looks, computer.clock.next_alarm()) == (looks, None)
 

@@ -40,7 +40,7 @@ V1 = {
 
 @pytest.mark.parametrize("files", [V2, V1], ids=["v2", "v1"])
 def test_a_cgroup_bounds_memory_and_cores(tmp_path, files):
-    assert machine.read(write(tmp_path, files)) == (3000, 1200, 0.5, None)
+    assert machine.read(write(tmp_path, files)) == (3000, 1200, 0.5, None, 0)
     assert cgroups.memory(10_000, 900, tmp_path) == (3000, 900)
 
 
@@ -55,4 +55,4 @@ def test_a_cgroup_bounds_memory_and_cores(tmp_path, files):
 )
 def test_pressure(tmp_path, memory, io, pressure):
     root = write(tmp_path, {"proc/pressure/memory": memory, "proc/pressure/io": io})
-    assert machine.read(root)[2:] == (len(os.sched_getaffinity(0)), pressure)
+    assert machine.read(root)[2:4] == (len(os.sched_getaffinity(0)), pressure)

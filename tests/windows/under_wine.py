@@ -92,10 +92,9 @@ class Windows:
     def held(self, name):
         return f"{PYTHON} -IS {windows_path(WORK)} {windows_path(self.probe.folder)} {name} 0 held"
 
-    def hog(self, name):
-        return (
-            f"{PYTHON} -S {windows_path(HOG)} {windows_path(self.probe.folder / name)} 150 0 held"
-        )
+    def hog(self, name, arguments="150 0 held"):
+        file = windows_path(self.probe.folder / name)
+        return f"{PYTHON} -S {windows_path(HOG)} {file} {arguments}"
 
     def sees(self, host, running, waiting, timeout=60):
         """The commands that ran at once, when all had been let go and opencode had exited."""
@@ -182,6 +181,30 @@ def test_memory_admits_three_hogs_of_five(wheel, windows, line):
 def test_control_with_no_limit_all_run_at_once(wheel, windows, line):
     host = windows.opencode(line, wheel, {}, map(windows.hog, "abcde"))
     assert windows.sees(host, running=5, waiting=0) == 5
+
+
+@both_hosts
+def test_the_younger_of_two_that_outgrow_a_budget_is_paused(wheel, windows, probe, sidecar, line):
+    hogs = [windows.hog(name, "400 0 held late rate=100") for name in "ab"]
+    host = windows.opencode(line, wheel, {"machine": {"memory": "450MB"}}, hogs)
+    until(lambda: (sidecar.listing() or {}).get("paused"), what=sidecar.listing)
+
+    def sizes():
+        return sorted(probe.growth(name)[0] for name in "ab")
+
+    until(lambda: sizes()[1] == 400)
+    assert sizes()[0] < 300
+    probe.let_go()
+    assert (host.wait(90), sizes()) == (0, [400, 400])
+
+
+@both_hosts
+def test_a_command_that_passes_its_most_is_stopped(wheel, windows, probe, model, line):
+    options = {"machine": {"memory": "8GB", "maxCommandMemory": "300MB"}}
+    host = windows.opencode(line, wheel, options, [windows.hog("a", "1000 0 held rate=100")])
+    assert host.wait(90) == 0
+    assert probe.growth("a")[0] < 500
+    assert "was stopped at a peak of" in json.dumps(model.exchanges[-1].body)
 
 
 @pytest.fixture

@@ -23,6 +23,10 @@ def status_text(listing: Listing, trees: list["Tree"]) -> str:
     running, waiting = rows_of(listing, trees)
     sections = {
         "Running": [line for row in running for line in _row_lines(row)],
+        "Paused until there is memory": [
+            "  {}  in {}, pid {}, {}, for {}".format(*_paused(row))
+            for row in listing.get("paused", ())
+        ],
         "Waiting": [line for row in waiting for line in _row_lines(row)],
         "Pools": [line for pool in pools for line in _pool_lines(pool, listing)],
     }
@@ -94,6 +98,10 @@ def top_frame(
             [[shortened(p["name"], 32), p["note"]] for p in pools if "note" in p],
         ),
         (["KEY", "RUNNING*", "SESSION*", "PID", "MEMORY", "FOR"], list(map(_running, running))),
+        (
+            ["PAUSED*", "PROJECT*", "PID", "MEMORY", "FOR"],
+            list(map(_paused, listing.get("paused", ()))),
+        ),
         (["KEY", "WAITING*", "SESSION*", "#", "WAITS FOR**", "FOR"], list(map(_waiting, waiting))),
         (["RECLAIMED*", "POOL", "REASON", "AGO"], list(map(_reclaimed, stats["reclaims"][:4]))),
     ]
@@ -133,6 +141,11 @@ def _waiting(row: Row) -> list[str]:
         row.reason,
         duration(row.entry["ageMs"]),
     ]
+
+
+def _paused(row: Json) -> list[str]:
+    what, project = row["kind"] or "shell command", PurePath(row["project"]).name
+    return [what, project, str(row["pid"]), _megabytes(row["memoryBytes"]), duration(row["ageMs"])]
 
 
 def _reclaimed(row: Json) -> list[str]:

@@ -1,6 +1,7 @@
 """The plugin's options. schemas/options.schema.json is generated from these."""
 
 import re
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -25,6 +26,7 @@ ANY_PROVIDER = "*"
 _SIZE = re.compile(r"^(\d+(?:\.\d+)?) ?([KMGT]i?B)$")
 
 
+@lru_cache(maxsize=64)
 def size_in_bytes(size: str) -> int:
     number, unit = _SIZE.findall(size)[0]
     base: int = 1024 if "i" in unit else 1000
@@ -157,6 +159,15 @@ class MachineOptions(Model):
     """The cores that agents' commands share. "auto" is twice the machine's."""
     reserve: Size = "1GiB"
     """What a `memory` of "auto" leaves free."""
+    floor: Annotated[
+        Size | Literal["auto"] | Annotated[Count, Field(le=0)],
+        _fix('use a size such as "500MB", or "auto", or 0 for never'),
+    ] = "auto"
+    """The free memory under which a command that grows is stopped."""
+    max_command_memory: Annotated[
+        Size | Annotated[Count, Field(le=0)], _fix('use a size such as "8GB", or 0 for no limit')
+    ] = 0
+    """A command that passes this is stopped."""
 
     @property
     def is_on(self) -> bool:

@@ -43,6 +43,7 @@ def build(archive: Archive, since: float, now: float) -> Row:
             for same in _most(_by_name(topics["session"]).values(), _seconds)
         ],
         "commands": _commands(topics["command"]),
+        "guard": _guard(topics["guard"]),
         "refusals": _refusals(topics["refusal"], topics["retry"]),
         "limits": [_limit(same) for same in _most(_by_name(topics["limit"]).values(), _times)],
         "reclaims": [
@@ -76,6 +77,20 @@ def _commands(commands: list[Tally]) -> list[Row]:
             "ranMs": _ms(each.seconds),
         }
         for [each] in _most(([each] for each in commands), lambda same: same[0].most)
+    ]
+
+
+def _guard(events: list[Tally]) -> list[Row]:
+    by_command = defaultdict(list)
+    for each in events:
+        by_command[each.name, each.project].append(each)
+    return [
+        {"kind": same[0].name, "project": same[0].project or None}
+        | {
+            f"{event}s": _times([each for each in same if each.reason == event])
+            for event in ("pause", "stop", "overrun")
+        }
+        for same in _most(by_command.values(), _times)
     ]
 
 

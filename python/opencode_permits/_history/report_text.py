@@ -80,6 +80,17 @@ def _tables(report: Row) -> Iterator[list[str]]:
         ],
     )
     yield _table(
+        ["~OUTGREW ITS ROOM", ">PAUSES", ">STOPS", ">OVERRUNS", "~PROJECT"],
+        [
+            [
+                r["kind"],
+                *(f"{r[key]:,}" for key in ("pauses", "stops", "overruns")),
+                _last_part(r["project"]),
+            ]
+            for r in report["guard"]
+        ],
+    )
+    yield _table(
         ["~REFUSED AT", ">TIMES", ">RETRIES", "~WHY"],
         [
             [r["pool"], f"{r['count']:,}", f"{r['retries']:,}", _meanings(r["meanings"])]

@@ -53,6 +53,10 @@ class Command:
     """It is running, and it is too soon to say what it uses."""
     teaches: bool = True
     """False if we missed its start."""
+    alone: bool = False
+    """The last of its kind was stopped, so it shares memory with no other heavy command."""
+    is_paused: bool = False
+    was_stopped: bool = False
     weight: Use = field(default_factory=Use)
     claims: Claims = ()
 
@@ -66,7 +70,9 @@ class Command:
         self.run, self.is_new = None, False
 
     def sample(self, tree: Tree | None, cores: float, now: float) -> None:
-        if self.run and tree:
+        if self.run and self.is_paused:
+            self.run.skip_to(now)
+        elif self.run and tree:
             # However many workers it starts, it cannot use more cores than there are.
             self.run.sample(tree.use._replace(cores=min(tree.use.cores, cores)), now)
 
@@ -113,14 +119,14 @@ class Command:
 
     def _claims(self, now: float) -> Claims:
         claims = [Claim(wave, None)] if (wave := self.wave) else []
-        if not self.is_heavy or self._is_server(now):
+        if not (self.is_heavy or self.alone) or self._is_server(now):
             return tuple(claims)
         memory, cpus = self.options.memory, self.options.cpus
         if memory == "auto":
-            claims.append(Claim(FREE_MEMORY, None, megabytes(self.weight.memory)))
+            claims.append(Claim(FREE_MEMORY, None, megabytes(self.weight.memory), self.alone))
         elif isinstance(memory, str):
             limit = megabytes(size_in_bytes(memory))
-            claims.append(Claim(BUDGET, limit, megabytes(self.weight.memory)))
+            claims.append(Claim(BUDGET, limit, megabytes(self.weight.memory), self.alone))
         if cpus:
             cores = None if cpus == "auto" else hundredths(cpus)
             claims.append(Claim(CORES, cores, hundredths(self.weight.cores)))

@@ -7,7 +7,7 @@ from .command import Command
 from .costs import Use, total
 from .expectations import Costs, Kind, Name
 from .system.source import Sample
-from .trees import share_out
+from .trees import Tree, share_out
 
 
 class Commands:
@@ -63,9 +63,10 @@ class Commands:
         if not self._members[command.kind]:
             del self._members[command.kind], self._kinds[command.kind.name]
 
-    def sample(self, sample: Sample, at: float, is_turn: Callable[[str], bool]) -> None:
+    def sample(self, sample: Sample, at: float, is_ours: Callable[[Tree], bool]) -> None:
         self.sampled_at = at
-        trees, self.rest = share_out(sample.trees, self.started, is_turn)
+        trees, rest = share_out(sample.trees, self.started)
+        self.rest = total(tree.use for tree in rest if is_ours(tree))
         for id, command in list(self.started.items()):
             tree = trees.get(str(id))
             command.sample(tree, sample.reading.cores, at)
@@ -92,6 +93,8 @@ class Commands:
         kind = command.kind
         if command.run and command.is_new:
             kind.has_watched(command.run)
+        if command.alone and not command.was_stopped:
+            self._costs.survived(kind.name)
         if cost := command.cost():
             self._costs.learn(kind.name, cost)
             kind.usual = self._costs.of(kind.name)

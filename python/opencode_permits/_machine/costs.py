@@ -138,6 +138,11 @@ class Run:
         if self._recent_work >= _BUSY_WORK:
             self._recent_work, self._busy = _BUSY_WORK, now
 
+    def skip_to(self, now: float) -> None:
+        """It has been paused since the last sample, and that time says nothing of its cost."""
+        gap = max(now - self._sampled, 0)
+        self.began, self._busy, self._sampled = self.began + gap, self._busy + gap, now
+
     @property
     def cost(self) -> Cost:
         """So far."""

@@ -77,17 +77,40 @@ class Costs:
             costs[name] = cost
         return costs
 
+    @cached_property
+    def _stopped(self) -> set[str]:
+        return {name for name, _, _ in self._store.recall("stopped", bool)}
+
     def of(self, name: Name) -> Cost | None:
         return self._by_name.get(str(name))
 
     def learn(self, name: Name, run: Cost) -> None:
-        cost = usual.after(run) if (usual := self.of(name)) else run
-        self._by_name[str(name)] = cost
-        self._store.keep("cost", str(name), cost, lasts=LASTS)
+        self._keep(name, usual.after(run) if (usual := self.of(name)) else run)
         if run.memory:  # or it may never have run
             used = Tally("command", *name, seconds=run.seconds, most=run.memory)
             self._store.add([used._replace(cpu_seconds=run.cores * run.seconds)])
 
+    def was_stopped(self, name: Name) -> bool:
+        """True until a later run has ended by itself."""
+        return str(name) in self._stopped
+
+    def stopped(self, name: Name, run: Cost) -> None:
+        """Models run a failed command again. It would have taken at least what it had by then."""
+        usual = self.of(name) or run
+        self._keep(name, usual._replace(memory=max(usual.memory, run.memory)))
+        self._stopped.add(str(name))
+        self._store.keep("stopped", str(name), True, lasts=LASTS)
+
+    def survived(self, name: Name) -> None:
+        self._stopped.discard(str(name))
+        self._store.forget("stopped", str(name))
+
+    def _keep(self, name: Name, cost: Cost) -> None:
+        self._by_name[str(name)] = cost
+        self._store.keep("cost", str(name), cost, lasts=LASTS)
+
     def forget(self) -> None:
+        while self._stopped:
+            self._store.forget("stopped", self._stopped.pop())
         while self._by_name:
             self._store.forget("cost", self._by_name.popitem()[0])

@@ -10,3 +10,5 @@ class Reading(NamedTuple):
     cores: float
     pressure: str | None = None
     """What the system reports that programs are stalled on."""
+    swap: int = 0
+    """The bytes that can still be swapped out or compressed before the machine is in danger."""

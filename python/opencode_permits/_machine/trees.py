@@ -1,7 +1,7 @@
 """Whose processes are whose."""
 
-from collections.abc import Callable, Container, Iterable
-from typing import NamedTuple
+from collections.abc import Container, Iterable
+from typing import Any, NamedTuple
 
 from .costs import Use, total
 
@@ -15,22 +15,31 @@ class Tree(NamedTuple):
     """They have our state folder, and so are not some other sidecar's."""
     pid: int
     use: Use
+    processes: tuple[Any, ...] = ()
+    """Those that may be signalled, as `system/` knows them. That leaves out opencode itself."""
+    spared: float = 0
+    """The memory of those that are left out."""
+
+    def plus(self, other: "Tree") -> "Tree":
+        return self._replace(
+            use=total([self.use, other.use]),
+            processes=self.processes + other.processes,
+            spared=self.spared + other.spared,
+        )
 
 
 def share_out(
-    trees: Iterable[Tree], commands: Container[object], is_turn: Callable[[str], bool]
-) -> tuple[dict[str, Tree], Use]:
-    """The tree of each of `commands` that has one, by its id, and the use of all the rest.
+    trees: Iterable[Tree], commands: Container[object]
+) -> tuple[dict[str, Tree], list[Tree]]:
+    """The tree of each of `commands` that has one, by its id, and the trees that are of none.
 
-    A process counts for the innermost command, so a nested agent's commands are counted once. The
-    rest are light commands, and whatever earlier ones have left running.
+    A process counts for the innermost command, so a nested agent's commands are counted once.
     """
     found: dict[str, Tree] = {}
     rest = []
     for tree in trees:
         if id := next((id for id in reversed(tree.leases) if id in commands), None):
-            other = found.get(id)
-            found[id] = other._replace(use=total([other.use, tree.use])) if other else tree
-        elif tree.shares_home and not is_turn(tree.leases[-1]):
-            rest.append(tree.use)
-    return found, total(rest)
+            found[id] = found[id].plus(tree) if id in found else tree
+        else:
+            rest.append(tree)
+    return found, rest

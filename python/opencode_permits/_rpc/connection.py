@@ -13,7 +13,7 @@ from .._scheduler import Id, Scheduler
 from .._shared.pools import SharedPools
 from . import bounds
 from .client import Client
-from .notifications import NAMES, Notice, Revoked, Waiting
+from .notifications import NAMES, Note, Notice, Revoked, Waiting
 from .project import Project
 
 
@@ -68,6 +68,9 @@ class Connection:
     def warn(self, message: str) -> None:
         self.services.statistics.warned(message)
         self._notify(Notice(message=message, warning=True))
+
+    def note(self, session: str, id: str, text: str) -> None:
+        self._notify(Note(session=session, id=id, text=text))
 
     def toast(self, session: str, line: str) -> None:
         self._notify(Notice(message=line, warning=False, session=session))

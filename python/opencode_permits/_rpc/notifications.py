@@ -9,6 +9,14 @@ class Notice(Answer):
     session: str | None = None
 
 
+class Note(Answer):
+    """For the model. It replaces an earlier note of the same work."""
+
+    session: str
+    id: Name
+    text: str
+
+
 class Waiting(Answer):
     lines: dict[str, str]
     """A status line for each session that has something queued."""
@@ -21,6 +29,7 @@ class Revoked(Answer):
 
 NAMES: dict[type[Answer], str] = {
     Notice: "_host.notice",
+    Note: "_host.note",
     Waiting: "_host.waiting",
     Revoked: "_lease.revoked",
 }

@@ -120,6 +120,12 @@ class Project:
             self._warned.add(message)
             self._client.peer.warn(message)
 
+    def alert(self, message: str) -> None:
+        self._client.peer.warn(message)
+
+    def note(self, session: str, id: str, text: str) -> None:
+        self._client.peer.note(session, id, text)
+
     def ended(self, work: Work, outcome: Outcome) -> None:
         self._client.ended(work, outcome)
         fact = self.facts.pop(work)
@@ -136,8 +142,8 @@ class Project:
     def weigh(self, work: Work) -> None:
         if isinstance(call := self.facts.get(work), Call):
             kind = kind_of_call(self.options.machine, call)
-            name = Name(kind, self._repository or self.folder) if kind else None
-            self._machine.track(work, call, name, self.options.machine, self.warn)
+            name = Name(kind or "", self._repository or self.folder)
+            self._machine.track(work, call, name, self.options.machine, self)
 
     @property
     def _ttl(self) -> float:

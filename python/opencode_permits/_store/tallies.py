@@ -55,7 +55,16 @@ _ADD = """
 """
 
 Topic = Literal[
-    "pool", "ending", "project", "session", "refusal", "retry", "limit", "command", "reclaim"
+    "pool",
+    "ending",
+    "project",
+    "session",
+    "refusal",
+    "retry",
+    "limit",
+    "command",
+    "reclaim",
+    "guard",
 ]
 _FOR_ALL_TIME = frozenset({"pool", "ending", "refusal", "retry", "reclaim"})
 

@@ -9,10 +9,12 @@ them, and their children.
 """
 
 import os
+import re
 import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -26,6 +28,7 @@ _ASK_AGAIN_AFTER = 0.2
 # After so long without a look, a pid that is still there may be another process's.
 _FORGET_AFTER = 30.0
 _RECOUNT_AFTER = 1.0
+_LARGE = 20 * MB
 _WANTS_TO_RUN = psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP
 
 
@@ -43,6 +46,11 @@ class _Process:
     others_share: int | None = None
     """The part of `resident` that is charged to other processes, as of the last count."""
     own_seconds: float = 0
+    is_spared: bool = False
+
+    @property
+    def memory(self) -> int:
+        return max(self.resident - (self.others_share or 0), 0)
 
 
 @dataclass(slots=True)
@@ -70,7 +78,9 @@ class Trees:
     def measure(self) -> list[Tree]:
         now = time.monotonic()
         if now - self._looked_at >= _FORGET_AFTER:
-            self._processes, self._past = {}, {}
+            ours = ((pid, each) for pid, each in self._processes.items() if each.owner)
+            self._processes = {pid: each for pid, each in ours if each.handle.is_running()}
+            self._past = {}
         members = self._find(now)
         self._past = {owner: self._past.get(owner) or _Past(at=0) for owner in members}
         # Workers make their own copies of shared pages as they run, which shows only in a count.
@@ -98,7 +108,7 @@ class Trees:
                     if process.owner is None:
                         unowned.append((process, process.handle.ppid()))
         # Such as what `env -i` runs. Pids wrap round, so a child may be listed before its parent.
-        while heirs := [(p, o) for p, parent in unowned if not p.owner and (o := self._of(parent))]:
+        while heirs := [(p, o) for p, ppid in unowned if not p.owner and (o := self._of(ppid, p))]:
             for process, owner in heirs:
                 process.owner = owner
         members: dict[_Owner, list[_Process]] = {}
@@ -107,8 +117,13 @@ class Trees:
                 members.setdefault(process.owner, []).append(process)
         return members
 
-    def _of(self, pid: int) -> _Owner | None:
-        return self._processes[pid].owner if pid in self._processes else None
+    def _of(self, ppid: int, child: _Process) -> _Owner | None:
+        """The parent's pid may have been reused: since our last look, or since the child began."""
+        if (parent := self._processes.get(ppid)) and parent.owner and parent.handle.is_running():
+            with suppress(psutil.Error):
+                if parent.handle.create_time() <= child.handle.create_time():
+                    return parent.owner
+        return None
 
     def _measure(self, owner: _Owner, processes: list[_Process], now: float) -> Tree | None:
         past, alive, seconds, running = self._past[owner], [], 0.0, 0
@@ -121,16 +136,17 @@ class Trees:
                 if status != psutil.STATUS_ZOMBIE:
                     process.resident = process.handle.memory_info().rss
                     running += _running(process, status, times.user + times.system, now - past.at)
+                    process.is_spared = _is_opencode(process.handle)
+                    process.resident += _swapped(process)
                     alive.append(process)
         # A fork or an exit changes the shares of all the others.
-        large = {process for process in alive if process.resident > 20 * MB}
+        large = {process for process in alive if process.resident > _LARGE}
         recount = large != past.large
         if recount:
             past.large, past.counted_at, past.seconds_when_counted = large, now, seconds
         for process in alive:
             if process.others_share is None or (recount and process in large):
                 process.others_share = _others_share(process.handle)
-        memory = sum(max(p.resident - (p.others_share or 0), 0) for p in alive)
 
         # On a busy machine a command gets less than it wants, and would seem the lighter for it.
         # So what is ready to run counts too, if it was at the last look as well: any idle program
@@ -140,7 +156,24 @@ class Trees:
         past.at, past.seconds, past.running = now, seconds, running
         if not alive:
             return None
-        return Tree(*owner, alive[0].handle.pid, Use(memory, max(used, wanted)))
+        use = Use(sum(process.memory for process in alive), max(used, wanted))
+        others = tuple(process.handle for process in alive if not process.is_spared)
+        spared = sum(process.memory for process in alive if process.is_spared)
+        return Tree(*owner, alive[0].handle.pid, use, others, spared)
+
+
+def _is_opencode(process: psutil.Process) -> bool:
+    """An agent's command may start another opencode, or our own command, and neither is touched."""
+    return process.name().lower().lstrip(".").startswith("opencode")
+
+
+def _swapped(process: _Process) -> int:
+    """Without this, a command that grows into swap would seem steady."""
+    if psutil.LINUX and process.resident > _LARGE:
+        with suppress(OSError):
+            status = Path(f"/proc/{process.handle.pid}/status").read_bytes()
+            return sum(int(kb) for kb in re.findall(rb"VmSwap:\s*(\d+)", status)) * 1024
+    return 0
 
 
 def _named_owner(process: psutil.Process) -> _Owner | None:

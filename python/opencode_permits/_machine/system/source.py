@@ -2,7 +2,9 @@
 
 import asyncio
 import time
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ..reading import Reading
 from ..trees import Tree
@@ -19,7 +21,30 @@ class Sample(NamedTuple):
     """Seconds of CPU time."""
 
 
+class Signals(Protocol):
+    """Each takes the `processes` of trees, and returns at once."""
+
+    def keep_paused(self, processes: Sequence[Any]) -> bool:
+        """Pause these, and resume all others. False if it cannot promise that the pause will end.
+
+        A pause lapses within seconds unless this is called again.
+        """
+
+    def resume(self, processes: Sequence[Any]) -> None: ...
+
+    def end(self, processes: Sequence[Any], *, by_force: bool) -> None: ...
+
+    def offer_to_kernel(self, processes: Sequence[Any]) -> None:
+        """If memory runs out before we act, have the system kill these first."""
+
+
 class Source(Protocol):
+    @property
+    def signals(self) -> Signals: ...
+
+    async def free(self) -> int:
+        """Only the free memory, which costs far less than a sample."""
+
     async def look(self) -> Sample: ...
 
     async def repository_of(self, folder: str) -> str: ...
@@ -29,6 +54,17 @@ class RealMachine:
     def __init__(self) -> None:
         self._trees: Trees | None = None
 
+    @cached_property
+    def signals(self) -> Signals:
+        from . import signals
+
+        return signals.Signals()
+
+    async def free(self) -> int:
+        from . import memory
+
+        return (await asyncio.to_thread(memory.total_and_free))[1]
+
     async def look(self) -> Sample:
         return await asyncio.to_thread(self._look)
 
@@ -36,13 +72,12 @@ class RealMachine:
         return await asyncio.to_thread(repository_of, folder)
 
     def _look(self) -> Sample:
-        from . import memory as machine  # keeps psutil out of the sidecar's start
-        from . import processes as trees
+        from . import memory, processes  # keeps psutil out of the sidecar's start
 
-        self._trees = self._trees or trees.Trees()
+        self._trees = self._trees or processes.Trees()
         began = time.thread_time()
-        before, found, after = machine.read(), self._trees.measure(), machine.read()
+        (_, before), found, after = memory.total_and_free(), self._trees.measure(), memory.read()
         # What the trees use is taken out of what the machine uses. If one grew or ended between
         # the two looks, the other programs would seem smaller than they are.
-        reading = after._replace(free=min(before.free, after.free))
+        reading = after._replace(free=min(before, after.free))
         return Sample(reading, found, time.thread_time() - began)

@@ -12,7 +12,7 @@ from ..._scheduler import Scheduler, Stage
 from ..._version import VERSION
 from ..connection import Connection
 from .registry import Nothing, method
-from .rows import ClaimRow, EntryRow, Listing, PoolRow
+from .rows import ClaimRow, EntryRow, Listing, PausedRow, PoolRow
 
 _ROWS_AT_ONCE = 100
 
@@ -26,7 +26,7 @@ async def list_(connection: Connection, params: Nothing) -> Listing:
     notes = connection.services.models.notes()
     names = sorted({*scheduler.pools, *scheduler.overrides, *notes})
     pools = [_pool_row(scheduler, name, notes.get(name)) for name in names]
-    listing = Listing(pools=pools, leases=[], waiting=[])
+    listing = Listing(pools=pools, leases=[], waiting=[], paused=_paused(connection) or None)
     # The state is copied at one instant. Making rows from it is slow, so other tasks run meanwhile.
     now, reasons = scheduler.clock.now(), Reasons(scheduler)
     for number, noted in enumerate([_note(scheduler, reasons, stage) for stage in stages], 1):
@@ -39,6 +39,22 @@ async def list_(connection: Connection, params: Nothing) -> Listing:
 
         await asyncio.gather(*(add_shared(listing, link) for link in links))
     return listing
+
+
+def _paused(connection: Connection) -> list[PausedRow]:
+    now = connection.services.scheduler.clock.now()
+    return [
+        PausedRow(
+            kind=job.kind,
+            session=job.session,
+            project=job.repository,
+            pid=job.tree.pid,
+            memory_bytes=round(job.memory),
+            age_ms=round((now - job.paused_at) * 1000),
+        )
+        for job in connection.services.machine.guard.paused
+        if job.tree
+    ]
 
 
 def _pool_row(scheduler: Scheduler, name: str, note: str | None) -> PoolRow:

@@ -58,7 +58,20 @@ class EntryRow(Answer):
     """The host name of the machine that it is on, if its work uses a shared pool."""
 
 
+class PausedRow(Answer):
+    kind: str | None
+    """Null for a command that is listed as light."""
+    session: str
+    project: str
+    pid: int
+    memory_bytes: int
+    age_ms: int
+    """Since it was paused."""
+
+
 class Listing(Answer):
     pools: list[PoolRow]
     leases: list[EntryRow]
     waiting: list[EntryRow]
+    paused: list[PausedRow] | None = _if_any()
+    """The commands that are paused for want of memory."""

@@ -1,0 +1,148 @@
+"""One shell call's processes as the guard sees them, from their start until the last has gone."""
+
+import math
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+from ..._config.options import MachineOptions, size_in_bytes
+from ..costs import GUESS, MB, Cost, Run
+from ..reading import Reading
+from ..trees import Tree
+
+# Both hosts end a command after this many seconds, unless the model names another time.
+DEFAULT_TIMEOUT = 120.0
+# In place of a timeout for what has none, so that no pause is endless.
+_NO_TIMEOUT = 600.0
+_SERVER_AGE = 60.0
+_AUTO_FLOOR = 512 << 20
+# In bytes a second. Slower growth is left to the floor.
+_GROWING = 10 * MB
+# The rate of growth is a mean over about this many seconds.
+_SMOOTHING = 0.3
+
+
+class State(Enum):
+    RUNNING = "running"
+    PAUSED = "paused"
+    STOPPING = "stopping"
+
+
+class Safe(NamedTuple):
+    """How things stood when free memory was last seen above a job's floor."""
+
+    free: float
+    memory: float
+    """The job's peak until then. A server that only rises and falls under that has not grown."""
+
+
+class Stop(NamedTuple):
+    at: float
+    memory: float
+    free: float | None
+    """None if it was stopped for passing `maxCommandMemory`."""
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    id: str
+    kind: str | None
+    """None for a command that is listed as light."""
+    repository: str
+    session: str
+    options: MachineOptions
+    usual: Cost | None
+    began: float
+    timeout: float | None = None
+    in_background: bool = False
+    over_at: float | None = None
+    """When its call ended."""
+    missed_start: bool = False
+    """It was running before we watched, so what it has at the first sample is no growth."""
+    state: State = State.RUNNING
+    tree: Tree | None = None
+    memory: float = 0
+    """What its end would free."""
+    rate: float = 0
+    """Its growth, in bytes a second."""
+    safe: Safe | None = None
+    paused_at: float = 0
+    paused_before: float = 0
+    may_pause: bool = True
+    stop: Stop | None = None
+    run: Run = field(init=False)
+    _sampled: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.run, self._sampled = Run(self.began), self.began
+
+    def sample(self, tree: Tree | None, now: float) -> None:
+        memory = tree.use.memory - tree.spared if tree else 0
+        if self.missed_start and tree:
+            self.missed_start, self.memory, self.safe = False, memory, Safe(math.inf, memory)
+        if (elapsed := now - self._sampled) > 0:
+            share = 1 - math.exp(-elapsed / _SMOOTHING)
+            self.rate += share * (max(memory - self.memory, 0) / elapsed - self.rate)
+            self._sampled = now
+        self.tree, self.memory = tree, memory
+        if self.state is State.PAUSED:
+            self.run.skip_to(now)
+        elif tree:
+            self.run.sample(tree.use._replace(memory=memory), now)
+
+    def pause(self, now: float) -> None:
+        self.state, self.paused_at = State.PAUSED, now
+
+    def resume(self, now: float) -> None:
+        self.paused_before, self.state = self.paused_for(now), State.RUNNING
+
+    def paused_for(self, now: float) -> float:
+        """In all its life."""
+        return self.paused_before + (now - self.paused_at if self.state is State.PAUSED else 0)
+
+    def spare(self, now: float) -> float:
+        """How long it can afford to be held up, in all.
+
+        No host lets a timeout be moved once it runs, and we cannot know how long a command needs.
+        So it keeps two thirds of the time that it is not already known to need.
+        """
+        timeout = self.timeout if self.timeout and self.is_awaited else _NO_TIMEOUT
+        ran = now - self.began - self.paused_for(now) if self.is_awaited else 0
+        needs = max(ran, self.usual.seconds if self.usual and self.is_awaited else 0)
+        return max(timeout - needs, 0) / 3
+
+    def is_leftover(self, now: float) -> bool:
+        """Nobody waits for it, and it shows no sign of ending, like a dev server."""
+        is_old = now - self.run.began > max(_SERVER_AGE, self.usual.seconds if self.usual else 0)
+        return not self.is_awaited and (is_old or self.run.has_settled(self.usual, now))
+
+    @property
+    def is_awaited(self) -> bool:
+        return self.over_at is None and not self.in_background
+
+    @property
+    def is_left(self) -> bool:
+        """Its call has returned, and a sample since then has shown that it runs on."""
+        return self.in_background or (self.over_at is not None and self.over_at <= self._sampled)
+
+    @property
+    def is_growing(self) -> bool:
+        return self.rate >= _GROWING
+
+    @property
+    def cost(self) -> float:
+        """The memory that was expected of it."""
+        return self.usual.memory if self.usual else GUESS.memory if self.kind else 0
+
+    @property
+    def most(self) -> float:
+        given = self.options.max_command_memory
+        return (size_in_bytes(given) if isinstance(given, str) else 0) or math.inf
+
+    def floor(self, reading: Reading) -> float:
+        """Below zero if there is none, as while much swap is free."""
+        given = self.options.floor
+        if given == "auto":
+            reserve = size_in_bytes(self.options.reserve)
+            return min(reserve / 2, reading.total / 16, _AUTO_FLOOR) - reading.swap
+        return (size_in_bytes(given) if isinstance(given, str) else 0) or -math.inf
