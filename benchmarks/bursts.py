@@ -1,4 +1,8 @@
-"""A step of 100 calls at a limit of 3, against a semaphore in the plugin's own process."""
+"""A step of 100 calls at a limit of 3, against a semaphore in the plugin's own process.
+
+The burst is bound by the host's main thread. Above the floor, the host spends time on each hook and
+event that the shim needs to follow Code Mode calls, background shells and permission prompts.
+"""
 
 from functools import partial
 from statistics import mean

@@ -18,4 +18,4 @@ def patience() -> float:
 
 def recovery_pause() -> float:
     """How long a new sidecar grants nothing, so that the last one's holders can be counted."""
-    return _seconds("_OPENCODE_PERMITS_RESTATE_MS", 2)
+    return _seconds("_OPENCODE_PERMITS_RECOVERY_MS", 2)

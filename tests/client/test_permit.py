@@ -14,14 +14,14 @@ import pytest
 import opencode_permits as permits
 from opencode_permits._client.limits import usable_memory
 from tests.harness.freeze import freeze
-from tests.harness.sidecar import EMPTY, patience, time_to_restate
+from tests.harness.sidecar import EMPTY, patience, recovery_pause
 from tests.harness.wait import until
 
 
 @pytest.fixture(autouse=True)
 def environment(sidecar, monkeypatch):
     # One link resends its holders before its waiters, so the pause need not be long.
-    for name, value in (sidecar.env | time_to_restate(0.2)).items():
+    for name, value in (sidecar.env | recovery_pause(0.2)).items():
         monkeypatch.setenv(name, value)
     for name in "OPENCODE_PERMITS_HOME", "XDG_STATE_HOME":
         monkeypatch.delenv(name, raising=False)

@@ -63,7 +63,7 @@ def prepare(shared, sidecar, model, request):
         for host in hosts:
             if host.server in servers.values():
                 del servers[host.server.line]
-    # Work that was left running would be restated to the next test's sidecar.
+    # Work that was left running would be resent to the next test's sidecar.
     for host in hosts:
         if host.server in servers.values() and host.server.process:
             host.quieten()

@@ -197,6 +197,6 @@ def test_limit_and_revoke_steer_queued_calls(start, probe, sidecar, build):
     sidecar.cli("revoke", builders()[0]["key"])
     probe.await_count(3)
     sidecar.cli("stop")
-    # The override outlasts the sidecar, and the revoked call is not restated.
+    # The override outlasts the sidecar, and the revoked call is not resent.
     assert len(builders()) == 2
     assert (sidecar.listing()["pools"][0]["limit"], probe.ended) == (2, [])

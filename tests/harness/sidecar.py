@@ -23,9 +23,9 @@ def patience(seconds):
     return {"_OPENCODE_PERMITS_PATIENCE_MS": str(seconds * 1000)}
 
 
-def time_to_restate(seconds):
+def recovery_pause(seconds):
     """The environment in which a new sidecar waits this long for the last one's holders."""
-    return {"_OPENCODE_PERMITS_RESTATE_MS": str(seconds * 1000)}
+    return {"_OPENCODE_PERMITS_RECOVERY_MS": str(seconds * 1000)}
 
 
 class Client:

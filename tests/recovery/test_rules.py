@@ -1,10 +1,10 @@
-"""The rules of docs/recovery.md, by number, on the shim's link and on the Python client's."""
+"""The rules of docs/api.md, by number, on the shim's link and on the Python client's."""
 
 import time
 
 import pytest
 
-from tests.harness.sidecar import patience, time_to_restate
+from tests.harness.sidecar import patience, recovery_pause
 from tests.harness.wait import until
 from tests.recovery.scripted import ScriptedSidecar, send
 
@@ -82,7 +82,7 @@ def test_3_ended_work_is_released_and_neither_started_nor_sent_again(
 
 
 def test_4_a_killed_sidecar_is_replaced_and_no_work_fails(start, sidecar):
-    link = start(ttl=30, env=time_to_restate(0.1))
+    link = start(ttl=30, env=recovery_pause(0.1))
     for name in "abc":
         link.begin(name)
     link.outcome("a")

@@ -11,7 +11,7 @@ import pytest
 from opencode_permits._rpc import bounds
 from tests.harness.crowd import Crowd
 from tests.harness.freeze import freeze
-from tests.harness.sidecar import patience, time_to_restate
+from tests.harness.sidecar import patience, recovery_pause
 from tests.harness.slow_start import SlowStart
 from tests.harness.wait import until
 
@@ -162,7 +162,7 @@ def test_a_timeout_during_a_slow_start_is_one_of_waiting(sidecar, slow):
 def test_a_holder_is_waited_for_while_older_work_still_comes_back(sidecar):
     sidecar.home.mkdir()
     (sidecar.home / "busy").touch()
-    sidecar.env |= time_to_restate(1.5)
+    sidecar.env |= recovery_pause(1.5)
     sidecar.start()
     client = sidecar.connect()
     client.ask("first in line", ticket=1)

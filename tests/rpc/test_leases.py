@@ -118,7 +118,7 @@ def test_a_stopping_sidecar_answers_its_waiters_and_grants_nothing(running):
     assert code(waiter, waiting) == -32006
 
 
-def test_a_revoked_lease_cannot_be_restated(running):
+def test_a_revoked_lease_cannot_be_resent(running):
     stuck, operator = running.connect(), running.connect()
     key = stuck.hold("a")["key"]
     waiting = operator.ask("b")

@@ -28,7 +28,7 @@ from .worker import POOLS
 HERE = Path(__file__).parent
 SERVER = "10.77.0.1"
 TTL = 4.0
-# docs/shared.md: a machine keeps its permits until a TTL after its last heartbeat, a second apart.
+# A machine keeps its permits until a TTL after its last heartbeat, a second apart.
 KEPT_FOR = TTL - 1
 PRIVATE = "_PERMITS_SOAK_HAS_ITS_OWN_NETWORK"
 

@@ -18,7 +18,7 @@ import psutil
 from websockets.exceptions import WebSocketException
 
 from tests.harness.probe import Probe
-from tests.harness.sidecar import Sidecar, time_to_restate
+from tests.harness.sidecar import Sidecar, recovery_pause
 from tests.harness.wait import until
 
 OPTIONS = {"machine": {"memory": "150MB"}}
@@ -30,7 +30,7 @@ def soak(folder, rounds, seed, cleans_up=True):
     """Returns how often each thing happened. Without `cleans_up`, the watchdog is killed too."""
     chance, counts = random.Random(seed), Counter()
     sidecar, probe = Sidecar(folder), Probe(folder / "probe")
-    sidecar.env |= time_to_restate(0.05)
+    sidecar.env |= recovery_pause(0.05)
     try:
         for round in range(rounds):
             fault = chance.choice(["release", "interrupt", "disconnect", "stop", "kill"])

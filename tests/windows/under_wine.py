@@ -2,6 +2,10 @@
 
 The test, the scripted model and the package index stay on Linux, and share loopback and files with
 the Windows side.
+
+opencode's own install of a package fails under Wine, so the tarball is unpacked where it would be
+put. Wine opens no console window, so it shows only which kind of console a process has. The `py`
+launcher, the Store's Python, concurrent builds, file permissions and long paths are not tested.
 """
 
 import json

@@ -33,6 +33,7 @@ def verdicts(line: str, globs: Iterable[str]) -> Iterator[Verdict]:
     wanted = [glob for glob in globs if not glob.startswith("!")]
     unwanted = [glob for glob in globs if glob.startswith("!")]
     if (parsed := read(line)) is None:
+        # It is too large to read, so it takes the pool if a glob's program appears anywhere in it.
         text = _letters_of(line)
         yield from [Verdict(TOO_LARGE, glob) for glob in wanted if _program_of(glob) in text][:1]
         return

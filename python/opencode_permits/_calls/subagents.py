@@ -42,11 +42,11 @@ class Subagents:
         if part.outcome or (subagent := self._running.get(session)) is None:
             return
         subagent.parts.add(part)
-        if part.restated and subagent.slot and subagent.slot.waiting:
+        if part.already_running and subagent.slot and subagent.slot.waiting:
             # This part is running already, so the slot must be counted and not waited for.
             self._scheduler.drop(subagent.slot)
         slot = subagent.slot or self._scheduler.ask(
-            subagent.work, subagent.wants, held=part.restated
+            subagent.work, subagent.wants, held=part.already_running
         )
         await self._scheduler.wait(part, slot)
 

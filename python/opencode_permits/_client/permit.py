@@ -65,7 +65,10 @@ def pool(
 
 
 class Permit:
-    """Made by `turn` or `pool`. Entering waits for it; leaving, in any way, releases it."""
+    """Made by `turn` or `pool`. Entering waits for it; leaving, in any way, releases it.
+
+    If the process dies, its permits are freed even if its children run on.
+    """
 
     def __init__(
         self,

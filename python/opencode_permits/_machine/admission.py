@@ -94,7 +94,7 @@ class MachinePools:
             command.weigh(self._clock.now(), self._commands.sampled_at)
         elif name.kind:
             command = Command(work, self._commands.kind(name), call, options, project.warn)
-            command.teaches = not (work.admitted or work.restated)
+            command.teaches = not (work.admitted or work.already_running)
             command.alone = self._costs.was_stopped(name)
             self._commands.add(command, self._clock.now())
             if command.holds_machine:

@@ -49,7 +49,7 @@ class Commands:
         command.weigh(now, self.sampled_at)
 
     def start(self, command: Command, now: float) -> None:
-        # Work is restated under its old id, as by an opencode that was frozen.
+        # Work is resent under its old id, as by an opencode that was frozen.
         if earlier := self.started.get(command.work.id):
             self.remove(earlier)
         self.started[command.work.id] = self._queued.pop(command.work)

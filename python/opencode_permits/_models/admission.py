@@ -103,7 +103,7 @@ class ModelRequests:
 
     async def admit(self, work: Work, request: Request, sender: Sender) -> None:
         work.fresh = self._places.is_fresh(request)
-        if request.prefix and len(request.lineage) > 1 and not work.restated:
+        if request.prefix and len(request.lineage) > 1 and not work.already_running:
             await self._warm_ups.wait(work, request.prefix)
         if work.outcome:
             raise work.outcome.error()

@@ -1,4 +1,4 @@
-"""Bounds on what one client can make the sidecar hold. docs/rpc.md lists them."""
+"""Bounds on what one client can make the sidecar hold. docs/api.md lists them."""
 
 FRAME_BYTES = 4 << 20
 BATCH_SIZE = 256

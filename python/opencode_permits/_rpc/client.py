@@ -94,10 +94,10 @@ class Client:
         if outcome is LAPSED and self.scheduler.clock.now() - self._last_heard >= work.ttl / 2:
             self._set_silent(True)
         if outcome is REVOKED and work.admitted:
-            # Its holder will find the lease lost and restate it, unless that is refused.
+            # Its holder will find the lease lost and resend it, unless that is refused.
             self._revoked.add(work.id)
             if work.ancestors is not None:
-                # Our own clients are told, so that they do not restate it to a later sidecar.
+                # Our own clients are told, so that they do not resend it to a later sidecar.
                 self.peer.tell_revoked(work.id)
 
     def _set_silent(self, silent: bool) -> None:

@@ -21,7 +21,7 @@ from .client import Client
 
 
 class Project:
-    silent = False  # a frozen shim is hung up on instead, since it restates when it wakes
+    silent = False  # a frozen shim is hung up on instead, since it resends when it wakes
 
     def __init__(
         self, client: Client, models: ModelRequests, machine: MachinePools, shared: SharedPools
@@ -135,7 +135,7 @@ class Project:
             self._models.ended(work, outcome)
         if outcome is LAPSED:
             # The shim renews all its work at once, so opencode is frozen. Left queued, each of
-            # its waiters would be granted in turn and waste a TTL. It restates when it wakes.
+            # its waiters would be granted in turn and waste a TTL. It resends when it wakes.
             self._client.peer.hang_up()
             self._client.close(Outcome(reclaimed=LAPSED.reclaimed))
 

@@ -20,7 +20,7 @@ class Granted(NamedTuple):
 
 
 class Counted(NamedTuple):
-    """Work that was running already has restated this stage."""
+    """Its work was already running, so it was counted without a wait."""
 
     stage: Stage
 

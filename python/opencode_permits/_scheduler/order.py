@@ -13,7 +13,7 @@ tickets, which mean the same everywhere. A mark only ever sets a party back, so 
 nothing. Whoever is set back lands behind all who wait now, so a heavy waiter does not starve.
 
 A lower priority is passed nine times in a pool. Then its first waiter is *due*, and goes before
-every priority until it is granted.
+every priority until it is granted. That count is not stored, so it starts again with each sidecar.
 """
 
 from collections.abc import Callable, Container, Iterator

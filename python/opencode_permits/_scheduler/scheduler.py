@@ -136,7 +136,7 @@ class Scheduler:
 
     async def take(self, work: Work, wants: Callable[[], Claims]) -> Stage:
         """Queue, and return when granted. Raises RpcError if the work ends first."""
-        stage = self.ask(work, wants, held=work.restated)
+        stage = self.ask(work, wants, held=work.already_running)
         await self.wait(work, stage)
         return stage
 
@@ -153,14 +153,14 @@ class Scheduler:
 
         Returns the stages. There are none if the shared grant went stale: ask again.
         """
-        stages = [self.ask(work, shared, held=work.restated)] if shared() else []
+        stages = [self.ask(work, shared, held=work.already_running)] if shared() else []
         if stages:
             if_queued()
             await self.wait(work, stages[0])
         before_local()
         # An edit to the options may yet give it shared claims, and those must not go uncounted.
         wants = local if stages else lambda: shared() + local()
-        stages.append(last := self.ask(work, wants, held=work.restated))
+        stages.append(last := self.ask(work, wants, held=work.already_running))
         if waits := last.waiting:
             if_queued()
         await self.wait(work, last)

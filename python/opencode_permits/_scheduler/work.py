@@ -54,8 +54,8 @@ class Work:
     """Orders it among other waiters. It says nothing of how long the work has waited."""
     ttl: float
     timeout: float | None = None
-    restated: bool = False
-    """It is running already, so each stage is counted without waiting."""
+    already_running: bool = False
+    """It was admitted by an earlier sidecar, so each stage is counted without waiting."""
     ancestors: Sequence[str] | None = None
     """Ids of the work that it was started under, outermost first. None if it cannot lend."""
     parts: Collection["Work"] = ()

@@ -73,7 +73,7 @@ class Guard:
             if not options.memory:
                 return
             job = self._add(id, name, call.session, options, self._clock.now())
-            job.missed_start = work.admitted or work.restated
+            job.missed_start = work.admitted or work.already_running
         self._telling.add(job, audience)
         job.options, job.over_at, job.in_background = options, None, call.shell is not None
         job.timeout = DEFAULT_TIMEOUT if call.timeout_ms is None else call.timeout_ms / 1000

@@ -64,7 +64,7 @@ class Discovery:
         served = self._followed[work] = _Served.of(request, local_only)
         self._followers.setdefault(served, set()).add(work)
         self._move_limits()
-        if (probe := self._probe(served)) and not work.restated:
+        if (probe := self._probe(served)) and not work.already_running:
             with suppress(TimeoutError):
                 patience = _LONGEST_UNASKED_WAIT if local_only else None
                 await asyncio.wait_for(asyncio.shield(probe), patience)

@@ -48,9 +48,9 @@ class Asking(Model):
     label: Annotated[str, Field(max_length=1024)] = ""
     """Shown in listings."""
     held: bool = False
-    """Restates a lease: the work is running, so count it without waiting."""
+    """Resends a lease: the work is running, so count it without waiting."""
     ticket: Ticket | None = None
-    """Restates a place in line: the first arrival, in milliseconds since 1970."""
+    """Resends a place in line: the first arrival, in milliseconds since 1970."""
 
     def work_of(self, client: Client, ancestors: Sequence[str] | None = None) -> Work:
         return Work(
@@ -60,7 +60,7 @@ class Asking(Model):
             ticket=client.ticket() if self.ticket is None else self.ticket,
             ttl=self.ttl_ms / 1000,
             timeout=self.timeout_ms / 1000 or None,
-            restated=self.held,
+            already_running=self.held,
             ancestors=ancestors,
         )
 
