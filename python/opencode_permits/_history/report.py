@@ -1,16 +1,17 @@
 """Builds the JSON of `report`. Its keys are public, and docs/cli.md lists them."""
 
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from .._store.archive import Archive, Window
 from .._store.tallies import DAY, HOUR, MINUTE, OTHER, Tally
 from .advice import suggestion
 
 Row = dict[str, Any]
+T = TypeVar("T")
 
 _MOST_ROWS = 20
 _MOST_BARS = 12
@@ -48,7 +49,7 @@ def build(archive: Archive, since: float, now: float) -> Row:
         "limits": [_limit(same) for same in _most(_by_name(topics["limit"]).values(), _times)],
         "reclaims": [
             {"pool": each.name, "reason": each.reason, "count": each.times}
-            for [each] in _most(([each] for each in topics["reclaim"]), _times)
+            for each in _most(topics["reclaim"], lambda each: each.times)
         ],
         "timeline": _timeline(archive.waits_over_time(window), window),
         "suggestion": advice and advice._asdict(),
@@ -76,7 +77,7 @@ def _commands(commands: list[Tally]) -> list[Row]:
             "meanCores": round(each.cpu_seconds / each.seconds, 2) if each.seconds else 0,
             "ranMs": _ms(each.seconds),
         }
-        for [each] in _most(([each] for each in commands), lambda same: same[0].most)
+        for each in _most(commands, lambda each: each.most)
     ]
 
 
@@ -86,10 +87,7 @@ def _guard(events: list[Tally]) -> list[Row]:
         by_command[each.name, each.project].append(each)
     return [
         {"kind": same[0].name, "project": same[0].project or None}
-        | {
-            f"{event}s": _times([each for each in same if each.reason == event])
-            for event in ("pause", "stop", "overrun")
-        }
+        | {f"{event}s": _times(same, event) for event in ("pause", "stop", "overrun")}
         for same in _most(by_command.values(), _times)
     ]
 
@@ -143,10 +141,7 @@ def _waited(same: list[Tally]) -> Row:
 
 
 def _endings(same: list[Tally]) -> Row:
-    counts: Counter[str] = Counter()
-    for each in same:
-        counts[each.reason] += each.times
-    return {"timeouts": counts["timeout"], "interrupts": counts["interrupt"]}
+    return {"timeouts": _times(same, "timeout"), "interrupts": _times(same, "interrupt")}
 
 
 def _by_name(tallies: list[Tally]) -> dict[str, list[Tally]]:
@@ -156,16 +151,16 @@ def _by_name(tallies: list[Tally]) -> dict[str, list[Tally]]:
     return groups
 
 
-def _most(groups: Iterable[list[Tally]], size: Callable[[list[Tally]], float]) -> list[list[Tally]]:
-    return sorted(groups, key=size, reverse=True)[:_MOST_ROWS]
+def _most(rows: Iterable[T], size: Callable[[T], float]) -> list[T]:
+    return sorted(rows, key=size, reverse=True)[:_MOST_ROWS]
 
 
 def _seconds(same: list[Tally]) -> float:
     return sum(each.seconds for each in same)
 
 
-def _times(same: list[Tally]) -> int:
-    return sum(each.times for each in same)
+def _times(same: list[Tally], reason: str | None = None) -> int:
+    return sum(each.times for each in same if reason in (None, each.reason))
 
 
 def _ms(seconds: float) -> int:

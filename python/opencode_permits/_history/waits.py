@@ -23,7 +23,7 @@ _REVISITS_AT_ONCE = 100
 
 class Cause(NamedTuple):
     pool: str
-    """Its family."""
+    """The pool's family, which is the name that history counts it under."""
     set_by: str
     """Who chose the limit. docs/cli.md lists the words."""
     limit: int

@@ -12,6 +12,7 @@ waiters take whatever is free would starve heavy ones.
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from itertools import chain
 from typing import Generic, NamedTuple, TypeAlias
 
@@ -56,33 +57,21 @@ class _Group(dict[Claim, set[E]]):
         return [(claim, len(entries)) for claim, entries in self.items()]
 
 
+@dataclass(eq=False, repr=False, slots=True)
 class Pool(Generic[E]):
     """The ledger changes a pool; others may read it."""
 
-    __slots__ = (
-        "_holders",
-        "_line",
-        "_seated",
-        "_seats",
-        "_waiters",
-        "key",
-        "override",
-        "ran_short",
-        "room",
-    )
-
-    def __init__(self, key: PoolKey, room: Room, override: int | None) -> None:
-        self.key = key
-        self.room = room
-        self.override = override
-        """A limit that a person set, which replaces all others."""
-        self.ran_short = False
-        """Some waiter has found no room here since the grant before the latest."""
-        self._holders: _Group[E] = _Group()
-        self._waiters: Queue[E] = new_queue()  # those in line, and those in the lobby
-        self._line: Queue[E] = new_queue()
-        self._seats: _Group[E] = _Group()
-        self._seated = 0  # how many at the front of the line
+    key: PoolKey
+    room: Room
+    override: int | None
+    """A limit that a person set, which replaces all others."""
+    ran_short: bool = False
+    """Some waiter has found no room here since the grant before the latest."""
+    _holders: _Group[E] = field(default_factory=_Group)
+    _waiters: "Queue[E]" = field(default_factory=new_queue)  # those in line, and those in the lobby
+    _line: "Queue[E]" = field(default_factory=new_queue)
+    _seats: _Group[E] = field(default_factory=_Group)
+    _seated: int = 0  # how many at the front of the line
 
     @property
     def used(self) -> int:
@@ -135,7 +124,7 @@ class Pool(Generic[E]):
 
     def is_closed_to(self, waiter: E) -> bool:
         """True if an earlier waiter is next here, so that this one may not join the line."""
-        return self._seated < len(self._line) and self._line[self._seated].place() < waiter.place()
+        return self.has_next and self._line[self._seated].place() < waiter.place()
 
     def would_fit(self, entries: Iterable[E]) -> bool:
         """Whether these entries could all hold the pool at once, if nobody else did."""

@@ -11,15 +11,15 @@ from .._ledger import Claims, PoolKey
 from .._outcome import Meaning, Outcome, Refusal, Resend
 from .._pools import Requests, RequestsPerMinute, Shared, Sharing, TokensPerMinute
 from .._recent import Recent
-from .._relay import News, Relay
 from .._scheduler import Alarm, Scheduler, Stage, Work
+from .._shared.news import News
+from .._shared.relay import Relay
 from .._store.store import Store
 from . import claims as requests
 from .hosted.fleet import Progress
 from .hosted.gate import Attempt
-from .hosted.per_minute import MINUTE
 from .hosted.providers import Providers
-from .hosted.quotas import Quotas
+from .hosted.quotas import MINUTE, Quotas
 from .hosted.refusals import meaning_of
 from .local.discovery import Discovery
 from .places import Places
@@ -98,7 +98,7 @@ class ModelRequests:
         self._places = Places(scheduler, store)
         self._warm_ups = WarmUps(scheduler)
         self._discovery = Discovery(scheduler, store)
-        self._quotas = Quotas(scheduler, store, relay)
+        self._quotas = Quotas(scheduler, store, relay, self._flights)
         self._providers = Providers(scheduler, store, relay, self._is_first_attempt)
 
     async def admit(self, work: Work, request: Request, sender: Sender) -> None:
@@ -159,7 +159,7 @@ class ModelRequests:
         if refusal is None or (refusal.meaning is Meaning.FINAL and not flight.history.alone):
             self._failures.pop(thread, None)
             return Verdict(Resend.NO)
-        resend, others_succeed = await self._verdict(flight)
+        resend, others_succeed = await self._providers.verdict(flight.attempts)
         verdict, history = verdict_for(
             flight.request, flight.history, refusal, resend, others_succeed=others_succeed
         )
@@ -180,18 +180,17 @@ class ModelRequests:
                 refusal = refusal._replace(meaning=Meaning.FINAL)
             received = min(flight.received or now, now)
             for claims in flight.quota_claims.values():
-                self._quotas.settle(claims, outcome, received, self._flights)
+                self._quotas.settle(claims, outcome, received)
             for attempt in flight.attempts:
                 self._providers.end(attempt, refusal)
             self._report(work, flight, refusal)
         self._discovery.ended(work)
 
     def progress(self, work: Work) -> str | None:
-        if (flight := self._flights.get(work)) and (
-            scope := self._scope(flight, shared=True)
-        ).gates:
-            return _progress(work, flight, scope)
-        return None
+        if (flight := self._flights.get(work)) is None:
+            return None
+        scope = self._scope(flight, shared=True)
+        return _progress(work, flight, scope) if scope.gates else None
 
     def hear(self, news: News) -> None:
         self._quotas.hear(news)
@@ -203,7 +202,7 @@ class ModelRequests:
 
     def forget(self, pool: str) -> None:
         self._providers.forget(pool)
-        self._quotas.forget(pool, self._flights)
+        self._quotas.forget(pool)
         self._discovery.forget(pool)
 
     async def _ask_the_server(self, work: Work, flight: _Flight) -> None:
@@ -230,43 +229,27 @@ class ModelRequests:
         flight.quota_claims[shared] = ()
         if not (scope := self._scope(flight, shared=shared)).rules:
             return ()
-        rules, gates, tokens = scope.rules, scope.gates, self._tokens(flight)
+        rules, gates, request = scope.rules, scope.gates, flight.request
+        reserve = requests.output_reserve(flight.rules, request)
+        tokens = self._estimator.prompt(request) + reserve
         server, alone = self._discovery.server_of(work), flight.history.alone
         at_once = requests.concurrency_claims(rules, gates, server, tokens=tokens, alone=alone)
         if shared and server:
             at_once = requests.naming_what_is_loaded(at_once, self._scheduler.rooms)
-        if self._is_in_its_minute(flight):
+        # An answer may stream for longer than the minute in which its request counts.
+        if flight.received is None or self._clock.now() < flight.received + MINUTE:
             quotas = requests.quota_claims(rules, tokens)
             if scope.adapts:
-                stated = requests.stated_quota_claims(gates[0], quotas, self._uncached(flight))
+                uncached = max(self._estimator.uncached(request) + reserve, 1)
+                stated = requests.stated_quota_claims(gates[0], quotas, uncached)
                 quotas += tuple(c for c in stated if self._quotas.may_limit(scope.pool(c.pool)))
             flight.quota_claims[shared] = scope.place(quotas)
         return scope.place(at_once) + flight.quota_claims[shared]
-
-    def _tokens(self, flight: _Flight) -> int:
-        reserve = requests.output_reserve(flight.rules, flight.request)
-        return self._estimator.prompt(flight.request) + reserve
-
-    def _uncached(self, flight: _Flight) -> int:
-        reserve = requests.output_reserve(flight.rules, flight.request)
-        return max(self._estimator.uncached(flight.request) + reserve, 1)
-
-    def _is_in_its_minute(self, flight: _Flight) -> bool:
-        """An answer may stream for longer than the minute in which its request counts."""
-        return flight.received is None or self._clock.now() < flight.received + MINUTE
 
     def _report(self, work: Work, flight: _Flight, refusal: Refusal | None = None) -> None:
         for scope in flight.attempts.values():
             if scope.sharing:
                 self._relay.report(scope.sharing, work, _progress(work, flight, scope, refusal))
-
-    async def _verdict(self, flight: _Flight) -> tuple[Resend, bool]:
-        """If a request has both local and shared gates, the more hopeful verdict holds."""
-        verdicts = [
-            (await self._providers.verdict(attempt), self._providers.others_succeed(attempt))
-            for attempt in flight.attempts
-        ]
-        return min(verdicts, key=lambda each: (Resend.NOW, Resend.LATER, Resend.NO).index(each[0]))
 
     def _note_receipt(self, work: Work, flight: _Flight, within: float) -> None:
         received = self._clock.now() + within
@@ -281,7 +264,7 @@ class ModelRequests:
         for scope in flight.attempts.values():
             if headers and scope.adapts:
                 pools = RequestsPerMinute(scope.gates[0]), TokensPerMinute(scope.gates[0])
-                if self._quotas.learn(map(scope.pool, pools), headers, self._flights):
+                if self._quotas.learn(map(scope.pool, pools), headers):
                     self._providers.keep_accounts()
 
     def _history_of(self, request: Request) -> History:

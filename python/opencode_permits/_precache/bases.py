@@ -61,7 +61,7 @@ class _Base:
         return self._running.locked() or self._waiting is not None
 
     def refresh(self) -> "asyncio.Task[Block]":
-        """One that has not begun. The one that runs may have missed the asker's latest edit."""
+        """A refresh that has yet to begin, since a running one may have missed the last edit."""
         self._waiting = self._waiting or asyncio.create_task(self._refresh())
         return self._waiting
 

@@ -8,10 +8,6 @@ from .._scheduler.cycles import PATIENCE
 from .._text import duration, some
 from .server.messages import ClaimState, EntryState, Reply
 
-__all__ = ["PATIENCE", "SEARCH_EVERY", "victim"]
-
-SEARCH_EVERY = 2.0
-
 
 def victim(listing: Reply) -> tuple[EntryState, str] | None:
     """The latest of the waiters that can never be granted, and what to tell it."""

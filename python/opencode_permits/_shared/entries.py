@@ -43,11 +43,6 @@ class _Told(NamedTuple):
         return self.id.rpartition(".")[0]
 
 
-class Changes(NamedTuple):
-    remove: dict[Stage, str]
-    add: list[Item]
-
-
 class Entries:
     def __init__(
         self,
@@ -86,7 +81,7 @@ class Entries:
         return told.id if (told := self._told.get(stage)) else None
 
     def was_granted(self, stage: Stage) -> bool:
-        """False once it is sent again as a holder, since that is counted even if it is too many."""
+        """False once it is resent as a holder, which the server counts without checking room."""
         return stage in self._granted
 
     def put(self, stage: Stage) -> None:
@@ -120,25 +115,29 @@ class Entries:
         self._marked = dict.fromkeys(sorted(self.stages.values(), key=Stage.place))
         return f"{self._machine}.", f"{self._machine}.{self._connection:08x}"
 
-    def changes(self) -> Changes:
-        """Holders are never put off to a later call, or their permits would look free meanwhile."""
-        changes, marked, self._marked = Changes({}, []), self._marked, {}
+    def changes(self) -> tuple[dict[Stage, str], list[Item]]:
+        """The ids to remove, and the entries to add.
+
+        Holders are never put off to a later call, or their permits would look free meanwhile.
+        """
+        marked, self._marked = self._marked, {}
+        remove, add = {}, []
         for stage in marked:
             is_live, told = stage.serial in self.stages, self._told.get(stage)
             if is_live and self._is_as_told(stage):
                 continue
             if told:
-                changes.remove[stage] = self._told.pop(stage).id
+                remove[stage] = self._told.pop(stage).id
                 self._heartbeats -= Counter([(told.heartbeat, told.ttl_ms)])
             if is_live and (stage.cleared or told):
-                changes.add.append(self._add(stage))
+                add.append(self._add(stage))
             elif is_live:
                 self._waiters_to_add[stage] = None
-        changes.add.extend(map(self._add, list(islice(self._waiters_to_add, _WAITERS_AT_ONCE))))
-        return changes
+        add.extend(map(self._add, list(islice(self._waiters_to_add, _WAITERS_AT_ONCE))))
+        return remove, add
 
     def stage_named(self, id: str) -> Stage | None:
-        """By any id that it has had."""
+        """Finds a stage by any id that its entry has had."""
         serial = id.rpartition(".")[2].partition("-")[0]
         return self.stages.get(int(serial)) if serial.isdecimal() and len(serial) < 20 else None
 

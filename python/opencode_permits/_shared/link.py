@@ -20,18 +20,19 @@ from .._config.shared import URL_VARIABLE
 from .._errors import Code
 from .._ledger import Claim, PoolKey, Room
 from .._outcome import REVOKED, Outcome
-from .._pools import RequestsPerMinute, Sharing, TokensPerMinute, plain
-from .._relay import Learner, Learnt, News, Seen
+from .._pools import RequestsPerMinute, Shared, Sharing, TokensPerMinute, plain
 from .._scheduler import Scheduler, Stage
+from .._scheduler.cycles import PATIENCE
 from .._scheduler.sharing import ServerLimit
 from .._store.store import Store
 from .._timing import recovery_pause
 from . import deadlock, wording
 from .entries import Entries, item_of
+from .news import Learner, Learnt, News, Seen
 from .outage import Outage
 from .outbox import Batch, Spends
 from .predecessors import Predecessors
-from .server.messages import Announcement, Call, Item, PoolState, Reply, Stored
+from .server.messages import Announcement, Call, Kind, PoolState, Reply, Stored
 from .server.trouble import SharedError
 
 if TYPE_CHECKING:
@@ -43,6 +44,7 @@ log = structlog.get_logger()
 _LONGEST_PERIOD = 1.0
 _SHORTEST_PERIOD = 0.1
 _RETRY_AFTER = 0.25
+_SEARCH_EVERY = 2.0
 # Longer than a quota's minute, so that spends can be sent again if the server restarts.
 _STAYS_OPEN = 65.0
 
@@ -104,7 +106,7 @@ class Link:
         self._wake.set()
 
     def next_batch(self) -> Batch:
-        """To add to. It goes out with the changes that have been made by then."""
+        """What is added to it goes out in the next call, with the entries' changes."""
         self._wake.set()
         return self._batch
 
@@ -117,11 +119,12 @@ class Link:
             self.next_batch().add("release", *self._holds - pools)
             self._holds = pools
 
-    async def ask(self, fill_in: Callable[[Batch], None]) -> Reply:
+    async def ask(self, kind: Kind, *items: object) -> Reply:
         """Raises SharedError. What is asked must be safe to repeat."""
         while self._task and not self.outage.trouble:
-            fill_in(batch := self.next_batch())
-            if reply := await batch.answer():
+            batch = self.next_batch()
+            batch.add(kind, *items)
+            if reply := await asyncio.shield(batch.reply):  # others may await the same reply
                 return reply
         raise self.outage.trouble or SharedError("the link has closed", "try again")
 
@@ -129,20 +132,13 @@ class Link:
         """Whether a grant from some time ago is still good to start on."""
         id = self.entries.id(stage) or ""
         try:
-            reply = await self.ask(lambda batch: batch.add("confirm", id))
+            reply = await self.ask("confirm", id)
         except SharedError:
             return stage.held and bool(stage.shared) and self.outage.lets_pass(stage)
         return self.entries.was_granted(stage) and id in reply.confirmed.split()
 
     async def listing(self) -> Reply:
-        return await self.ask(lambda batch: setattr(batch, "lists", True))
-
-    async def revoke(self, ids: list[str]) -> None:
-        await self.ask(lambda batch: batch.add("revoke", *ids))
-
-    async def override(self, pool: str, limit: int | None) -> None:
-        change: Item = {"pool": pool} if limit is None else {"pool": pool, "limit": limit}
-        await self.ask(lambda batch: batch.add("limits", change))
+        return await self.ask("list")
 
     async def eviction_policy(self) -> str:
         """Raises SharedError. It has its own connection, so that a refusal disturbs no work."""
@@ -172,10 +168,10 @@ class Link:
                 trouble = SharedError("internal error", "see sidecar.log", may_pass=True)
             self.outage.failed(trouble)
             self._explain_waits(dict.fromkeys(self._awaited(), trouble.cause))
-            self._take_batch().settle(None)
+            self._take_batch().reply.set_result(None)
             await asyncio.sleep(_RETRY_AFTER if trouble.may_pass else _LONGEST_PERIOD)
         self._task = None
-        self._take_batch().settle(None)
+        self._take_batch().reply.set_result(None)
         self.outage.end()
 
     async def _connect_and_converse(self) -> None:
@@ -249,8 +245,9 @@ class Link:
         awaited = self._awaited()
         if awaited and sent_at[0] >= self._described_at + _SHORTEST_PERIOD:
             call["describe"], self._described_at = list(map(plain, awaited)), sent_at[0]
-        searching = self._is_time_to_search(sent_at[0])
-        call["asked"], call["list"] = batch.items, batch.lists or searching
+        if searching := self._is_time_to_search(sent_at[0]):
+            batch.add("list")
+        call["asked"] = batch.items
         # A request that has ended is reported under the id that this call removes.
         ids = {s: self.entries.id(s) for work in batch.reports for s in work.stages} | removed
         call["reports"] = {
@@ -259,9 +256,9 @@ class Link:
         try:
             reply = await connection.call(call)
         except BaseException:
-            batch.settle(None)
+            batch.reply.set_result(None)
             raise
-        batch.settle(None if reply.lapsed else reply)
+        batch.reply.set_result(None if reply.lapsed else reply)
         if reply.lapsed:
             return reply
         self._renewed_at = sent_at
@@ -278,7 +275,7 @@ class Link:
         return reply
 
     async def _until_due(self, reply: Reply) -> None:
-        if self.entries.has_changes or self._batch or self._spends:
+        if self.entries.has_changes:
             return
         renews = self.entries.stages or self._holds or self._predecessors.ranges
         delay = self._period if renews else _STAYS_OPEN
@@ -325,7 +322,9 @@ class Link:
 
     def _pass_on(self, items: list[Announcement]) -> None:
         seen = [Seen(item.id, item.progress, item.gone) for item in items if item.id]
-        learnt = {item.pool: _learnt(item.learnt) for item in items if item.pool}
+        learnt: dict[PoolKey, Learnt | None] = {
+            Shared(PoolKey(i.pool), self._sharing): _learnt(i.learnt) for i in items if i.pool
+        }
         self._learner.hear(News(self._sharing, seen, learnt, any(i.complete for i in items)))
 
     def _awaited(self) -> list[PoolKey]:
@@ -345,9 +344,9 @@ class Link:
         self._scheduler.set_server_limits(self, limits)
 
     def _is_time_to_search(self, now: float) -> bool:
-        if not self._nested or now < self._searched_at + deadlock.SEARCH_EVERY:
+        if not self._nested or now < self._searched_at + _SEARCH_EVERY:
             return False
-        self._searched_at, long_ago = now, self._scheduler.clock.now() - deadlock.PATIENCE
+        self._searched_at, long_ago = now, self._scheduler.clock.now() - PATIENCE
         self._nested = {stage for stage in self._nested if stage.withheld}
         above = (
             each
@@ -359,7 +358,7 @@ class Link:
         return any(stage.shared for stage in above)
 
     def _break_deadlock(self, listing: Reply) -> None:
-        """Every machine finds the same victim, and only its own acts."""
+        """Every machine finds the same victim, and only the machine that has it drops it."""
         if found := deadlock.victim(listing):
             victim, message = found
             stage = self.entries.stage_named(victim.id)

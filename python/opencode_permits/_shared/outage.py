@@ -44,7 +44,7 @@ class Outage:
         self._cancel()
 
     def look_soon(self) -> None:
-        """Call for each new waiter too."""
+        """Arranges to give up on the waiters. Call it for each waiter that comes in an outage."""
         if self.trouble and self._next_look is None:
             self._next_look = self._clock.call_at(self._gives_up_at, self._give_up)
 
@@ -52,7 +52,8 @@ class Outage:
         """Whether its work may start without the server. If so, its owner has been warned."""
         given_up = self.trouble is not None and self._clock.now() >= self._gives_up_at
         if passes := given_up and sharing_of(stage.shared).allow:
-            self._tell_allowed(stage)
+            stage.warning = f"shared limits are not kept for now: {self.trouble}"
+            self._tell(stage, stage.warning)
         return passes
 
     def _cancel(self) -> None:
@@ -62,18 +63,13 @@ class Outage:
     def _give_up(self) -> None:
         self._next_look = None
         for stage in [stage for stage in self._stages.values() if stage.withheld]:
-            if stage.outcome or not stage.withheld:  # by what was done about an earlier one
+            if stage.outcome or not stage.withheld:  # dropping an earlier one can end this one
                 continue
-            if sharing_of(stage.shared).allow:
-                self._tell_allowed(stage)
+            if self.lets_pass(stage):
                 self._scheduler.clear([stage])
             else:
                 self._tell(stage, message := f"shared pools are unavailable: {self.trouble}")
                 self._scheduler.drop(stage, Outcome(Code.WEDGED, message))
-
-    def _tell_allowed(self, stage: Stage) -> None:
-        stage.warning = f"shared limits are not kept for now: {self.trouble}"
-        self._tell(stage, stage.warning)
 
     def _tell(self, stage: Stage, message: str) -> None:
         """An opencode shows a warning itself, once. For other clients the sidecar notes it."""

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from .._config.options import Options
 from .._config.shared import DEFAULT_NAMESPACE, URL_VARIABLE, Address
 from .._pools import Sharing, parse, sharing_of
-from .._relay import Learner, News
 from .._scheduler import Scheduler, Stage, Work
 from .._store.store import Store
+from .news import Learner, News
 from .server.trouble import SharedError
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class SharedPools:
         return Sharing(address, prefix, allow, ttl)
 
     def link(self, sharing: Sharing) -> "Link":
-        """It stays connected for a while from now, even with no work."""
+        """The link to that server. It stays connected for a while from now, even with no work."""
         if sharing.address not in self._links:
             from .link import Link
 
@@ -82,31 +82,37 @@ class SharedPools:
         return link
 
     async def may_start(self, stage: Stage) -> bool:
-        """This machine's leases may have lapsed, or a stated wait may have closed a pool."""
+        """False if the stage's lease has lapsed, or a pool has closed, since it was granted."""
         link = self._link_of.get(stage)
         return (link is None or await link.confirm(stage)) and not stage.outcome
 
     def in_use(self) -> list["Link"]:
-        """One for each namespace. Of several logins to it, the one that was used last."""
+        """One open link for each namespace: if it has several logins, the one used last."""
         links = sorted(self._links.values(), key=lambda link: link.used_at)
         return list({link.prefix: link for link in links if link.is_open}.values())
 
+    def link_to(self, pool: str) -> "Link | None":
+        """None once this machine has stopped using the pool's server."""
+        return next((link for link in self.in_use() if link.prefix == parse(pool).prefix), None)
+
     async def revoke(self, key: str) -> bool:
         """False if no other machine has an entry of that key. Raises SharedError."""
-        for link in self.in_use() if "-" in key else ():
+        for link in self.in_use() if "-" in key else ():  # only a shared entry's key has a dash
             entries = (await link.listing()).entries
             if ids := [e.id for e in entries if e.key == key and e.status != "revoked"]:
-                await link.revoke(ids)
+                await link.ask("revoke", *ids)
                 return True
         return False
 
     async def override(self, name: str, limit: int | None) -> None:
         """For every machine. Raises SharedError."""
-        for link in self.in_use():
-            if (pool := parse(name)).prefix == link.prefix:
-                return await link.override(pool.unshared, limit)
-        fix = "run `opencode-permits limit` in a folder whose config shares it"
-        raise SharedError("this sidecar does not know that pool's server", fix)
+        if (link := self.link_to(name)) is None:
+            fix = "run `opencode-permits limit` in a folder whose config shares it"
+            raise SharedError("this sidecar does not know that pool's server", fix)
+        pool = parse(name).unshared
+        await link.ask(
+            "limits", {"pool": pool} if limit is None else {"pool": pool, "limit": limit}
+        )
 
     def changed(self, stage: Stage) -> None:
         before = self._link_of.pop(stage, None)

@@ -22,7 +22,7 @@ class Predecessors:
 
     @property
     def ranges(self) -> list[tuple[str, str]]:
-        """Of their entries' ids. "/" is the character after "."."""
+        """The ranges that cover their entries' ids. "/" is the character after "."."""
         return [(f"{machine}.", f"{machine}/") for machine in self._machines]
 
     def forget(self) -> None:

@@ -1,4 +1,4 @@
-"""Says how a shared pool stands, from what its server has told. messages.py made that printable."""
+"""Describes a shared pool from its server's reply, whose text messages.py has made printable."""
 
 import time
 

@@ -37,7 +37,7 @@ from .._rpc.connection import Services
 from .._rpc.server import Server
 from .._scheduler import AwakeClock, Scheduler
 from .._shared.pools import SharedPools
-from .._shared.relay import ServerRelay
+from .._shared.relay import Relay
 from .._store.store import Store
 from .._version import VERSION
 from .busy import BusyMark
@@ -64,7 +64,7 @@ def wire(
     scheduler.listen(Recorder(scheduler, store, is_stopping).hear)
     store.warn_through(statistics.warned)
     shared = SharedPools(scheduler, store, statistics.warned, is_stopping)
-    models = ModelRequests(scheduler, store, ServerRelay(shared))
+    models = ModelRequests(scheduler, store, Relay(shared))
     shared.learn_through(models)
     machine = MachinePools(scheduler, store, source)
     return Services(scheduler, models, machine, shared, Bases(), statistics, notices, stop)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Annotated, NamedTuple
 
 from pydantic import Field
@@ -10,8 +10,9 @@ from pydantic import Field
 from ..._ledger import PoolKey, Room
 from ..._outcome import Refusal, Resend
 from ..._pools import is_within
-from ..._relay import News, Relay
 from ..._scheduler import Alarm, Scheduler, Work
+from ..._shared.news import News
+from ..._shared.relay import Relay
 from ..._store.store import Store
 from ..._text import ago
 from .adaptive import LASTS, AdaptiveLimit
@@ -42,7 +43,7 @@ class Providers:
         self._is_first_attempt = is_first_attempt
         self._gates = Gates()
         self._fleet = Fleet(self._gates, relay)
-        self._verdicts: dict[Attempt, asyncio.Future[Resend]] = {}
+        self._judged: dict[Attempt, asyncio.Event] = {}
         self._next_review: Alarm | None = None
         self._kept: dict[str, tuple[object, ...]] = {}
         self._first_accounts = {name: id for name, id, _ in store.recall("account", str)}
@@ -57,7 +58,7 @@ class Providers:
         self.review()
 
     def suffix(self, provider: str, account: str) -> str:
-        """For the names of an account's pools. Most people have one account, which gets none."""
+        """What an account adds to its pools' names. The first account adds nothing."""
         first = self._first_accounts.setdefault(provider, account)
         return "" if account == first else f"#{account}"
 
@@ -81,15 +82,18 @@ class Providers:
         self._fleet.hear(news, self._clock.now())
         self.review()
 
-    async def verdict(self, attempt: Attempt) -> Resend:
-        """For an attempt that has ended. It waits while the refusal is in doubt."""
-        if attempt.resend:
-            return attempt.resend
-        self._verdicts[attempt] = asyncio.get_running_loop().create_future()
-        return await self._verdicts[attempt]
+    async def verdict(self, attempts: Iterable[Attempt]) -> tuple[Resend, bool]:
+        """Whether to resend a refused request, and whether others succeed. Waits while in doubt.
 
-    def others_succeed(self, attempt: Attempt) -> bool:
-        return self._gates.others_succeed(attempt, self._clock.now())
+        If a request has both local and shared gates, the more hopeful verdict holds.
+        """
+        verdicts = []
+        for attempt in attempts:
+            if attempt.resend is None:
+                await self._judged.setdefault(attempt, asyncio.Event()).wait()
+            others_succeed = self._gates.others_succeed(attempt, self._clock.now())
+            verdicts.append((attempt.resend or Resend.NO, others_succeed))
+        return min(verdicts, key=lambda each: (Resend.NOW, Resend.LATER, Resend.NO).index(each[0]))
 
     def notes(self) -> dict[str, str]:
         now, notes = self._clock.now(), {}
@@ -117,15 +121,15 @@ class Providers:
         if review.next_review is not None:
             self._next_review = self._clock.call_at(review.next_review, self.review)
         for attempt in review.judged:
-            if (verdict := self._verdicts.pop(attempt, None)) and not verdict.done():
-                verdict.set_result(attempt.resend or Resend.NO)
+            if judged := self._judged.pop(attempt, None):
+                judged.set()
         self._keep()
         self._fleet.publish(self._clock.now(), review.in_doubt, self._has_demand)
         rooms = {p: self._explained(p, room) for p, room in review.rooms.items() if not p.shared}
         self._scheduler.set_rooms(self, rooms)
 
     def _local_gates(self) -> dict[str, Gate]:
-        """What the others have learnt is stored, enforced and shown by their server."""
+        """What shared gates have learnt is stored, enforced and shown by their server."""
         return {name: gate for name, gate in self._gates.by_pool.items() if not gate.pool.shared}
 
     def _has_demand(self, key: PoolKey) -> bool:

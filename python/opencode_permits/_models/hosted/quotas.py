@@ -1,8 +1,9 @@
 """Quotas for each minute, which the user sets or the provider's headers state.
 
 A request in flight holds its estimate as permits. When it ends, what it really used is *spent*: it
-stays counted in the pool until a minute after the provider received it. For a shared pool the
-server does that counting, and stores the limit.
+stays counted in the pool until a minute after the provider received it. A count that began
+afresh each minute would let twice the quota through at its edge. For a shared pool the server does
+the counting, and stores the limit.
 """
 
 import time
@@ -13,16 +14,17 @@ from pydantic import Field
 
 from ..._ledger import Claim, Claims, PoolKey, Room
 from ..._outcome import Outcome
-from ..._pools import Shared, is_within, parse
-from ..._relay import Learnt, News, Relay
+from ..._pools import is_within, parse
 from ..._scheduler import Alarm, Scheduler, Work
+from ..._shared.news import Learnt, News
+from ..._shared.relay import Relay
 from ..._store.store import Store
 from ..._text import ago
 from ..claims import used_by
 from .adaptive import LASTS
 from .headers import stated_quotas
-from .per_minute import MINUTE, Window
 
+MINUTE = 60.0
 _DISPROVED = Learnt(limit=0, proven=0, age=0, cause="headers")
 
 
@@ -32,35 +34,34 @@ class _Stated(NamedTuple):
 
 
 class Quotas:
-    def __init__(self, scheduler: Scheduler, store: Store, relay: Relay) -> None:
+    def __init__(
+        self, scheduler: Scheduler, store: Store, relay: Relay, requests: Iterable[Work]
+    ) -> None:
+        """`requests` is a live view of those whose claims change when a quota comes or goes."""
         self._scheduler = scheduler
         self._clock = scheduler.clock
         self._store = store
         self._relay = relay
-        self._windows: dict[PoolKey, Window] = {}
+        self._requests = requests
         self._next_review: Alarm | None = None
         self._disproved: set[PoolKey] = set()
         self._stated = {
             PoolKey(name): _Stated(stated.limit, stated.at + shift)
             for name, stated, shift in store.recall("quota", _Stated)
         }
-        for name, spends, shift in store.recall("spent", list[tuple[float, int]]):
-            window = self._windows[PoolKey(name)] = Window()
-            for until, weight in spends:
-                window.spend(weight, until + shift)
+        # Until when each spend counts, and its weight.
+        self._spends = {
+            PoolKey(name): [(until + shift, weight) for until, weight in spends]
+            for name, spends, shift in store.recall("spent", list[tuple[float, int]])
+        }
         self._review()
 
     def may_limit(self, pool: PoolKey) -> bool:
         """Whether headers may have stated this quota. A server may know that before we do."""
         return pool.shared or pool in self._stated
 
-    def learn(
-        self, pools: Iterable[PoolKey], headers: Mapping[str, str], works: Iterable[Work]
-    ) -> bool:
-        """`pools` are for requests and for tokens, and `works` may claim them once they are known.
-
-        Returns whether anything was stored.
-        """
+    def learn(self, pools: Iterable[PoolKey], headers: Mapping[str, str]) -> bool:
+        """`pools` are for requests and for tokens. Returns whether anything was stored."""
         now, is_new, kept = self._clock.now(), False, False
         found = zip(pools, stated_quotas(headers, time.time()), strict=True)
         quotas = {pool: quota for pool, quota in found if quota and pool not in self._disproved}
@@ -71,7 +72,7 @@ class Quotas:
                 self._stated[pool], kept = _Stated(quota.limit, now), True
                 self._keep(pool, is_changed=before is None or before.limit != quota.limit)
         if quotas:
-            self._review(refresh=works if is_new else ())
+            self._review(refresh=self._requests if is_new else ())
         for pool, quota in quotas.items():
             # The provider has counted more than we have: another user of the key, or its own rules.
             if quota.remaining is None:
@@ -83,16 +84,14 @@ class Quotas:
                 self._spend(Claim(pool, None, used - live.used), until=now + lasts)
         return kept
 
-    def settle(
-        self, claims: Claims, outcome: Outcome, received: float, works: Iterable[Work]
-    ) -> None:
+    def settle(self, claims: Claims, outcome: Outcome, received: float) -> None:
         for claim in claims:
             weight, least = used_by(claim, outcome)
             stated = self._stated.get(claim.pool) if claim.limit is None else None
             if stated and least > stated.limit:
                 # It served more in one request than the header allows, so we misread that.
                 self._disproved.add(claim.pool)
-                self.forget(claim.pool, works)
+                self.forget(claim.pool)
                 if claim.pool.shared:
                     self._relay.keep(claim.pool, _DISPROVED, LASTS)
             else:
@@ -102,10 +101,10 @@ class Quotas:
         if news.complete:
             prefix = news.sharing.prefix
             self._stated = {p: s for p, s in self._stated.items() if parse(p).prefix != prefix}
-        for name, learnt in news.learnt.items():
-            if not parse(name).kind.endswith("-per-minute"):
+        for pool, learnt in news.learnt.items():
+            if not parse(pool).kind.endswith("-per-minute"):
                 continue
-            self._stated.pop(pool := Shared(PoolKey(name), news.sharing), None)
+            self._stated.pop(pool, None)
             self._disproved.discard(pool)
             if learnt and learnt.limit:
                 self._stated[pool] = _Stated(learnt.limit, self._clock.now() - learnt.age)
@@ -120,11 +119,11 @@ class Quotas:
             if not pool.shared
         }
 
-    def forget(self, name: str, works: Iterable[Work]) -> None:
+    def forget(self, name: str) -> None:
         for pool in [pool for pool in self._stated if is_within(pool, name)]:
             del self._stated[pool]
             self._store.forget("quota", pool)
-        self._review(refresh=works)
+        self._review(refresh=self._requests)
 
     def _keep(self, pool: PoolKey, *, is_changed: bool) -> None:
         stated = self._stated[pool]
@@ -141,22 +140,27 @@ class Quotas:
         if claim.pool.shared:
             self._relay.spend(claim, lasts)
             return
-        window = self._windows.setdefault(claim.pool, Window())
-        window.spend(claim.weight, until)
-        self._store.keep("spent", claim.pool, list(window.spends), lasts=MINUTE)
+        spends = self._spends.setdefault(claim.pool, [])
+        spends.append((until, claim.weight))
+        self._store.keep("spent", claim.pool, list(spends), lasts=MINUTE)
         self._review()
 
     def _review(self, refresh: Iterable[Work] = ()) -> None:
         now = self._clock.now()
         self._stated = {pool: s for pool, s in self._stated.items() if now < s.at + LASTS}
-        self._windows = {pool: w for pool, w in self._windows.items() if w.spent(now)}
+        self._spends = {
+            pool: current
+            for pool, spends in self._spends.items()
+            if (current := [(until, weight) for until, weight in spends if now < until])
+        }
         rooms = {
             pool: Room(stated.limit) for pool, stated in self._stated.items() if not pool.shared
         }
-        for pool, window in self._windows.items():
-            rooms[pool] = rooms.get(pool, Room())._replace(spent=window.spent(now))
+        for pool, spends in self._spends.items():
+            spent = sum(weight for _, weight in spends)
+            rooms[pool] = rooms.get(pool, Room())._replace(spent=spent)
         self._clock.cancel(self._next_review)
-        if self._windows:
-            when = min(window.next_change() for window in self._windows.values())
+        if self._spends:
+            when = min(until for spends in self._spends.values() for until, _ in spends)
             self._next_review = self._clock.call_at(when, self._review)
         self._scheduler.set_rooms(self, rooms, refresh)

@@ -153,7 +153,7 @@ end
 reply.paused = paused_until ~= nil
 if not reply.paused then dispatch() end
 
-for _, name in ipairs(call.list and every_pool() or call.describe or {}) do
+for _, name in ipairs(asked.list and every_pool() or call.describe or {}) do
   reply.pools[name] = describe(pool_named(name))
 end
 local confirmed = {}
@@ -185,4 +185,4 @@ if last then
     redis.call("PEXPIREAT", key, string.format("%.0f", last + EXPIRES_AFTER))
   end
 end
-return { cjson.encode(reply), call.list and list() or "[]" }
+return { cjson.encode(reply), asked.list and list() or "[]" }

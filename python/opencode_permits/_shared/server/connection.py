@@ -85,8 +85,7 @@ class Connection:
                 except exceptions.NoScriptError:
                     head, entries = await self._run("EVAL", self._script, text, 1)
             reply = Reply.model_validate_json(head)
-            if call.get("list"):
-                reply.entries = _ENTRIES.validate_json(entries)
+            reply.entries = _ENTRIES.validate_json(entries)
             return reply
 
     async def eviction_policy(self) -> str:

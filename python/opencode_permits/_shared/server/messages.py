@@ -14,8 +14,8 @@ OWN_LIMIT = -1
 """In a claim, for a limit of None. Lua's tables cannot hold a null."""
 
 Item = dict[str, object]
-Kind = Literal["keep", "top_up", "close", "release", "revoke", "limits", "confirm"]
-"""What a call can ask for. To `confirm` a holder is to ask whether its grant is still good."""
+Kind = Literal["keep", "top_up", "close", "release", "revoke", "limits", "confirm", "list", "ping"]
+"""What a call can ask for. `confirm` asks if a grant is still good, and `ping` only for a reply."""
 Text = Annotated[str, AfterValidator(lambda text: printable(text, 300))]
 Number = Annotated[int, Field(ge=-(2**53), le=2**53)]
 
@@ -27,8 +27,9 @@ class Call(TypedDict):
     heartbeats: dict[str, int]
     """Those to renew, with their TTLs."""
     pause: int
+    """How long a server that has restarted grants nothing."""
     quiet: int
-    """If no machine has called for this long, none could."""
+    """If no machine has called for this long, the server itself was out of reach."""
     was_cut_off: NotRequired[bool]
     retire: NotRequired[list[tuple[str, str]]]
     add: NotRequired[list[Item]]
@@ -40,9 +41,8 @@ class Call(TypedDict):
     """Pools that are to grant nothing until a `release`, for as long as each call names them."""
     asked: NotRequired[dict[Kind, list[object]]]
     catch_up: NotRequired[bool]
-    """Asks for an announcement of all that earlier ones have told."""
+    """Asks to be told everything that was announced before this machine connected."""
     describe: NotRequired[list[str]]
-    list: NotRequired[bool]
 
 
 class Stored(BaseModel):
