@@ -16,7 +16,7 @@ def run_child(
     program: str, command: Sequence[str], env: Mapping[str, str], started: Callable[[int], None]
 ) -> int:
     """It takes over this process's signals for good, so the caller should exit afterwards."""
-    child: subprocess.Popen[bytes] | _Spawned | None = None
+    child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
 
     def pass_on(number: int, _frame: object) -> None:
@@ -28,40 +28,17 @@ def run_child(
 
     for number in _heeded(_PASSED_ON):
         signal.signal(number, pass_on)
-    argv = [program, *command[1:]]
+    spawned = subprocess.Popen([program, *command[1:]], env=env, close_fds=False)
     if hasattr(signal, "sigwaitinfo") and (numbers := _heeded(_FROM_THE_KEYBOARD)):
         # A handler is not told who sent a signal. A thread can ask, if all threads block it.
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
-        child = _Spawned(argv, env, blocked=before)
-        threading.Thread(target=_pass_on_untyped, args=(numbers, child), daemon=True).start()
-    else:
-        child = subprocess.Popen(argv, env=env, close_fds=False)
+        # They are blocked only now, or the child would inherit the block.
+        signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+        threading.Thread(target=_pass_on_untyped, args=(numbers, spawned), daemon=True).start()
+    child = spawned  # Until here, every signal is kept in `early`.
     started(child.pid)
     for number in early:
         child.send_signal(number)
     return child.wait()
-
-
-class _Spawned:
-    """As Popen, which can set a child's signal mask only in a way that is unsafe beside threads."""
-
-    def __init__(self, argv: list[str], env: Mapping[str, str], blocked: Iterable[int]) -> None:
-        restored = signal.SIGPIPE, signal.SIGXFSZ  # Python ignores these, and a child must not.
-        self.pid = os.posix_spawnp(argv[0], argv, env, setsigmask=blocked, setsigdef=restored)
-        self._has_ended = False
-
-    def send_signal(self, number: int) -> None:
-        if not self._has_ended:  # Its pid may be another process's by now.
-            with suppress(ProcessLookupError):
-                os.kill(self.pid, number)
-
-    def wait(self) -> int:
-        try:
-            return os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
-        except ChildProcessError:  # Our caller ignores SIGCHLD, so the system kept no status.
-            return 0
-        finally:
-            self._has_ended = True
 
 
 def _heeded(names: Iterable[str]) -> list[int]:
@@ -70,7 +47,7 @@ def _heeded(names: Iterable[str]) -> list[int]:
     return [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
 
 
-def _pass_on_untyped(numbers: list[int], child: _Spawned) -> None:
+def _pass_on_untyped(numbers: list[int], child: subprocess.Popen[bytes]) -> None:
     while True:
         heard = signal.sigwaitinfo(numbers)
         if heard.si_code <= 0:  # A process sent it. What is typed comes from the kernel.
