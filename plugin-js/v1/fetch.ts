@@ -21,11 +21,6 @@ export function watchers(): Map<string, Watcher> {
   return shared[WATCHERS];
 }
 
-/** A watcher stays after its first use, because the SDK's own retries carry the same header. */
-export function watch(id: string, watcher: Watcher): void {
-  watchers().set(id, watcher);
-}
-
 /**
  * The headers for a call to the host's own API. Under `serve` its client goes through `fetch`,
  * and Bun sends even a loopback address to a proxy. Otherwise the client has a `fetch` of its own,

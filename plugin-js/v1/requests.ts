@@ -9,7 +9,7 @@ import type { Project } from "../project.ts";
 import type { ModelRequest } from "../request.ts";
 import type { TextSize } from "../sidecar/wire.ts";
 import { ATTEMPTS, Attempts } from "./errors.ts";
-import { HEADER, watch } from "./fetch.ts";
+import { HEADER, watchers } from "./fetch.ts";
 import type { HostEvent } from "./host.ts";
 import { sendForVerdict } from "./resend.ts";
 
@@ -143,7 +143,8 @@ export class Requests {
 
   /** This is apart from `#admit` so that the watcher's closure does not keep the draft alive. */
   #follow(first: ModelRequest, agent: string | undefined): void {
-    watch(first.work.id, async (send, init) => {
+    // The watcher stays after its first use, because the SDK's own retries carry the same header.
+    watchers().set(first.work.id, async (send, init) => {
       if (agent && !this.#toolsOfAgent.has(agent)) this.#learnTools(agent, init?.body);
       const request = first.transport ? await first.again() : first;
       return request ? sendForVerdict(request, send, init?.signal ?? undefined) : send();

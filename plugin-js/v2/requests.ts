@@ -66,29 +66,24 @@ export async function admitRequests(
     });
   });
 
-  const latest = (sessionID: string, ...kinds: string[]) =>
-    project
-      .session(sessionID)
-      .requests.findLast(
-        ({ purpose, work }) => kinds.includes(purpose) && work.state !== "waiting",
-      );
+  const admitted = (sessionID: string, ...kinds: string[]) => {
+    const { requests } = project.session(sessionID);
+    return requests.filter(
+      ({ purpose, work }) => kinds.includes(purpose) && work.state !== "waiting",
+    );
+  };
   const unanswered = (sessionID: string, kind: string) =>
-    project
-      .session(sessionID)
-      .requests.findLast((r) => r.purpose === kind && !r.answered && r.work.state !== "waiting");
-  const unsent = (sessionID: string, kind: string) =>
-    project
-      .session(sessionID)
-      .requests.find((r) => r.purpose === kind && !r.transport && r.work.state === "running");
+    admitted(sessionID, kind).findLast(({ answered }) => !answered);
 
   // Each HTTP exchange has a fiber of its own, which tells apart a session's "generate" requests.
   const sentOn = new WeakMap<Fiber, ModelRequest>();
 
   await ctx.session.hook("http.request", async ({ sessionID, kind }) => {
     const fiber = currentFiber();
-    let request = unsent(sessionID, kind);
+    const requests = admitted(sessionID, kind);
+    let request = requests.find(({ transport, work }) => !transport && work.state === "running");
     if (!request) {
-      request = latest(sessionID, kind);
+      request = requests.at(-1);
       // The host retries these without calling `model.request`, so the retry waits here.
       if (kind === "compaction" || kind === "generate") request = await request?.again();
     }
@@ -111,7 +106,7 @@ export async function admitRequests(
 
   // The request may have had no response, as when its connection was refused or is a WebSocket.
   await ctx.session.hook("retry", async (retry) => {
-    const failed = latest(retry.sessionID, "primary", "compaction");
+    const failed = admitted(retry.sessionID, "primary", "compaction").at(-1);
     const { message, status } = retry.error;
     const verdict = await failed?.finish({ error: message.slice(0, 1000), status });
     if (verdict?.retry) retry.decision = { retry: true, delay: 0 };

@@ -12,7 +12,7 @@ import click
 from .._errors import PermitsError
 from .._text import printable
 from .._version import VERSION
-from . import completion, doctor, explain, history, install, precache, run, sidecar, steer, stop
+from . import explain, history, install, run, sidecar, steer
 
 
 class _Commands(click.Group):
@@ -48,11 +48,11 @@ for _command in (
     install.setup,
     install.plugin_path,
     install.check,
-    completion.completion,
-    doctor.doctor,
+    install.completion,
+    install.doctor,
     explain.explain,
     sidecar.serve,
-    stop.stop,
+    sidecar.stop,
     sidecar.rpc,
     steer.status,
     steer.top,
@@ -61,6 +61,6 @@ for _command in (
     steer.limit,
     steer.revoke,
     run.run,
-    precache.precache,
+    explain.precache,
 ):
     main.add_command(_command)

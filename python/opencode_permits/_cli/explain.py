@@ -1,10 +1,11 @@
-"""`explain`: what the options here would make of a shell line."""
+"""Commands that show what the options here would do: with a shell line, and with a prompt."""
 
 import shlex
+from pathlib import Path
 
 import click
 
-from .output import say
+from .output import json_option, print_json, say
 
 
 @click.command(
@@ -29,3 +30,44 @@ def explain(command: tuple[str, ...]) -> None:
     line = command[0] if len(command) == 1 else shlex.join(command)
     options = read_here().options()
     say("\n".join([*explain_pools(options, line), *explain_cost(options.machine, line)]))
+
+
+@click.command(short_help="Show this project's base context.")
+@json_option
+def precache(as_json: bool) -> None:
+    """Show this project's base context, and how much providers served from cache.
+
+    The block goes to stdout and the rest to stderr.
+
+    \b
+    Example:
+      opencode-permits precache | less
+    """
+    from .._client.connection import ask_if_running
+    from .._config.options import PrecacheOptions
+    from .._config.reading import read_here
+    from .._precache.block import build
+
+    options = read_here().options().precache
+    block = build(Path.cwd(), options or PrecacheOptions())
+    warnings = list(block.warnings)
+    if options is None:
+        warnings.append('precache is off; this is what "precache": {} would send')
+    rows = (ask_if_running("lease.stats") or {"cache": []})["cache"]
+    cache = next((row for row in rows if Path(row["project"]).resolve() == Path.cwd()), None)
+    version, size = block.snapshot.version, len(block.text.encode())
+
+    if as_json:
+        about = {"version": version, "bytes": size, "cache": cache, "warnings": warnings}
+        print_json({**about, "text": block.text})
+        return
+    say(block.text.expandtabs())
+    say(f"\nversion {version}, {size} bytes", err=True)
+    if cache:
+        share = cache["cachedTokens"] / cache["promptTokens"]
+        total = f"{cache['promptTokens']} prompt tokens in {cache['requests']} requests"
+        say(f"read from cache: {share:.0%} of {total}", err=True)
+    else:
+        say("read from cache: no provider has reported to this sidecar yet", err=True)
+    for warning in warnings:
+        say(f"warning: {warning}", err=True)

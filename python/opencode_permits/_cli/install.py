@@ -1,4 +1,4 @@
-"""Commands that put the plugin into opencode's config, and check it there."""
+"""Commands that set up the plugin and the shell, and check the set-up."""
 
 import json
 import os
@@ -92,3 +92,43 @@ def check(file: Path | None, host: Host | None, as_json: bool) -> None:
         say(f"  {option}: {json.dumps(value, ensure_ascii=False)}")
     for warning in found.warnings:
         say(f"warning: {warning}")
+
+
+@click.command(short_help="Find faults in the set-up, and suggest limits.")
+@json_option
+def doctor(as_json: bool) -> None:
+    """Check opencode, the config, the sidecar and model servers, and suggest limits.
+
+    Exits with 1 if it finds a fault.
+    """
+    from .._install.doctor import findings, suggested_options
+
+    found, suggested = list(findings(tell)), suggested_options()
+    if as_json:
+        print_json({"checks": [finding._asdict() for finding in found], "suggested": suggested})
+    else:
+        for finding in found:
+            say(f"{finding.status:<5} {finding.check}: {finding.detail}")
+            if finding.fix:
+                say(f"      fix: {finding.fix}")
+        say('\nTo have the limits found for you, use these options:\n  {"auto": true}')
+        members = (f'    "{name}": {json.dumps(value)}' for name, value in suggested.items())
+        say("Or, for fixed numbers that suit this machine:\n  {\n" + ",\n".join(members) + "\n  }")
+    if any(finding.status == "fault" for finding in found):
+        raise SystemExit(1)
+
+
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def completion(ctx: click.Context, shell: str) -> None:
+    """Print a completion script for SHELL.
+
+    \b
+    Example:
+      eval "$(opencode-permits completion bash)"
+    """
+    from click.shell_completion import shell_complete
+
+    root, variable = ctx.find_root().command, "_OPENCODE_PERMITS_COMPLETE"
+    shell_complete(root, {}, "opencode-permits", variable, f"{shell}_source")

@@ -1,13 +1,11 @@
 """Turns the ledger's entries into one row for each call, subagent, request or turn."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from .._machine.trees import Tree
 from .._pools import parse
 from .._text import printable
-
-if TYPE_CHECKING:
-    from .._machine.trees import Tree
 
 Json = dict[str, Any]
 Listing = dict[str, list[Json]]
@@ -41,7 +39,7 @@ class Row:
         return printable(self.entry.get("reason") or ", ".join(self.entry["waitingFor"]))
 
 
-def rows_of(listing: Listing, trees: list["Tree"]) -> tuple[list[Row], list[Row]]:
+def rows_of(listing: Listing, trees: list[Tree]) -> tuple[list[Row], list[Row]]:
     """What runs, the oldest first, and what waits, by its place in line."""
     by_work: dict[object, Row] = {}
     for entry in sorted(listing["leases"], key=lambda entry: -entry["ageMs"]):

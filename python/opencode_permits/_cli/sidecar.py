@@ -1,4 +1,4 @@
-"""Commands that run and call the sidecar."""
+"""Commands that run, stop and call the sidecar."""
 
 import gc
 import json
@@ -14,7 +14,7 @@ import click
 from .._errors import PermitsError, RpcError, SidecarUnavailableError
 from .._home import Endpoint, home, read_endpoint, sidecar_lock, start_file
 from .._timing import patience
-from .output import print_json, tell
+from .output import print_json, say, tell
 
 
 @click.command()
@@ -93,6 +93,14 @@ def _search_for_shim() -> None:
     except SidecarUnavailableError as error:
         # The shim says for itself how long there has been no sidecar.
         raise PermitsError(str(error).partition(": ")[2]) from None
+
+
+@click.command()
+def stop() -> None:
+    """Stop the sidecar. An opencode with work in hand starts another, and loses nothing."""
+    from .._client.stop import stop_sidecar
+
+    say("Stopped the sidecar." if stop_sidecar(tell) else "No sidecar is running.")
 
 
 @click.command()

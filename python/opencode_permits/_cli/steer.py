@@ -92,11 +92,8 @@ def limit(pool: str, limit: int | None, reset: bool) -> None:
 
     if reset == (limit is not None):
         raise click.UsageError("give either N or --reset")
-    outcome = set_limit(pool, limit)
-    for line in outcome.done:
-        say(line)
-    for line in outcome.warnings:
-        say(line, err=True)
+    for warning in set_limit(pool, limit, say):
+        say(warning, err=True)
 
 
 @click.command(short_help="Free a stuck lease for good.")

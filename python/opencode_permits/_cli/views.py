@@ -2,22 +2,19 @@
 
 from collections.abc import Iterator
 from pathlib import PurePath
-from typing import TYPE_CHECKING
 
 from rich.console import ConsoleDimensions, Group, RenderableType
 from rich.text import Text
 
 from .._history.tables import shortened, table
+from .._machine.trees import Tree
 from .._text import duration, printable, some
 from .rows import Json, Listing, Row, fullness, is_worth_showing, rows_of
-
-if TYPE_CHECKING:
-    from .._machine.trees import Tree
 
 _BAR = 10
 
 
-def status_text(listing: Listing, trees: list["Tree"]) -> str:
+def status_text(listing: Listing, trees: list[Tree]) -> str:
     """Plain lines that are never cut, so that names and keys can be copied."""
     pools = filter(is_worth_showing, listing["pools"])
     running, waiting = rows_of(listing, trees)
@@ -77,7 +74,7 @@ def _row_lines(row: Row) -> Iterator[str]:
 
 
 def top_frame(
-    listing: Listing, stats: Json | None, trees: list["Tree"], size: ConsoleDimensions
+    listing: Listing, stats: Json | None, trees: list[Tree], size: ConsoleDimensions
 ) -> RenderableType:
     if stats is None:
         return Text("No sidecar is running. One starts when opencode or `run` needs it.")

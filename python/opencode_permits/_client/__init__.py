@@ -1,8 +1,9 @@
-"""How a process outside opencode uses the sidecar: the Python client, `run` and `limit`.
+"""How a process outside opencode uses the sidecar: the Python client, `run`, `limit`, `stop`.
 
 `permit.py` is the client, and `link.py` keeps its permits alive. `command.py` and `child.py` run a
-command under a permit. `steering.py` sets a pool's limit. What is imported here stays light, with
-no pydantic or asyncio, since every waiting `run` holds it in memory.
+command under a permit. `steering.py` sets a pool's limit, and `stop.py` ends the sidecar. What is
+imported here stays light, with no pydantic or asyncio, since every waiting `run` holds it in
+memory.
 """
 
 from .connection import leases

@@ -21,7 +21,6 @@ from .._home import read_endpoint
 from .._timing import patience
 from .._version import VERSION
 from .connection import request
-from .heartbeat import Heartbeat
 from .search import STARTING, Search, stuck
 from .work import Work
 
@@ -31,13 +30,22 @@ _INVALID_PARAMS = -32602
 
 class Link:
     def __init__(self) -> None:
+        self._start_afresh()
+        if hasattr(os, "register_at_fork"):
+            # A forked child inherits its parent's link, but neither its thread nor its work.
+            os.register_at_fork(after_in_child=self._start_afresh)
+
+    def _start_afresh(self) -> None:
         # The lock is held while sending too. Otherwise a release could overtake the resending
         # of the same work, which would then be counted with nobody left to release it.
         self._lock = threading.RLock()
         self._works: dict[str, Work] = {}
         self._socket: ClientConnection | None = None
         self._search: Search | None = None
-        self._heartbeat = Heartbeat()
+        # Seconds since the sidecar last spoke. It grows by one period at each tick and is not
+        # read from a clock, so that time in which this process was frozen is not counted.
+        self._silence = 0.0
+        self._awaits_heartbeat = False
         # Kept, and not worked out for each message, so that a hand-off does not scan the work.
         self._period = _LONGEST_PERIOD
         self._running = False
@@ -85,7 +93,7 @@ class Link:
         """The error for work whose timeout has passed with no word from a sidecar."""
         if search := self._search:
             return search.timed_out()
-        if self._heartbeat.silence > 1.5 * _LONGEST_PERIOD:
+        if self._silence > 1.5 * _LONGEST_PERIOD:
             return stuck(how_long="within the timeout")
         awaited = "read the config" if work.limit_query else "answer"
         return PermitTimeoutError(f"timed out waiting for the sidecar to {awaited}")
@@ -130,7 +138,8 @@ class Link:
 
     def _resend(self, socket: ClientConnection) -> None:
         with self._lock:
-            self._socket, self._search, self._heartbeat = socket, None, Heartbeat()
+            self._socket, self._search = socket, None
+            self._silence, self._awaits_heartbeat = 0.0, False
             # Holders go first, or a waiter could be granted a permit that is in use.
             for work in sorted(self._works.values(), key=lambda work: not work.held):
                 work.place = None
@@ -138,25 +147,32 @@ class Link:
 
     def _converse(self, socket: ClientConnection) -> None:
         """Renew and listen until no work is left."""
-        heartbeat = self._heartbeat
+        ticked_at = time.monotonic()
         while True:
             with self._lock:
                 if not self._works:
                     self._socket = None
                     return
                 period = self._period
-                if heartbeat.due_in(period) == 0 and heartbeat.tick(period):
-                    self._send("lease.renew", {"ids": list(self._works)}, "heartbeat")
-                    ttl = min(work.ttl for work in self._works.values())
-                    self._period = min(_LONGEST_PERIOD, ttl / 3)
-            if heartbeat.silence > patience():
+                if time.monotonic() >= ticked_at + period:
+                    ticked_at = time.monotonic()
+                    self._tick()
+            if self._silence > patience():
                 # The connection stays open: on waking, the sidecar would end its leases otherwise.
                 self._fail_waiters(stuck())
             with suppress(TimeoutError):
-                message = json.loads(socket.recv(heartbeat.due_in(period)))
-                heartbeat.silence = 0.0
+                message = json.loads(socket.recv(max(ticked_at + period - time.monotonic(), 0)))
+                self._silence = 0.0
                 with self._lock:
                     self._hear(message)
+
+    def _tick(self) -> None:
+        self._silence += self._period
+        if not self._awaits_heartbeat:
+            self._awaits_heartbeat = True
+            self._send("lease.renew", {"ids": list(self._works)}, "heartbeat")
+            ttl = min(work.ttl for work in self._works.values())
+            self._period = min(_LONGEST_PERIOD, ttl / 3)
 
     def _hear(self, message: dict[str, Any]) -> None:
         if message.get("method") == "_lease.revoked":
@@ -170,7 +186,7 @@ class Link:
         topic, _, id = str(message.get("id")).partition(" ")
         result, work = message.get("result"), self._works.get(id)
         if topic == "heartbeat":
-            self._heartbeat.awaits_answer = False
+            self._awaits_heartbeat = False
             self._resend_lost(result["lost"] if result else [])
         elif work is None:
             return  # It ended while this answer was on its way.
@@ -221,18 +237,4 @@ def _is_other_version() -> bool:
     return endpoint is not None and endpoint.version != VERSION
 
 
-_link = Link()
-
-
-def shared_link() -> Link:
-    return _link
-
-
-def _start_afresh() -> None:
-    """A forked child inherits its parent's link, but neither its thread nor its work."""
-    global _link
-    _link = Link()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh)
+link = Link()

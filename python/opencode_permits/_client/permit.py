@@ -4,15 +4,16 @@ import os
 import threading
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import wait
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Literal, Self, get_args
 
 from .._errors import PermitsError
 from .._home import LEASE_VARIABLE
 from .limits import limit_in_environment, limit_query, may_share
-from .link import shared_link
+from .link import link
 from .work import Work
 
 TURN_POOL = "turn:machine"
@@ -85,7 +86,6 @@ class Permit:
         if priority not in (None, *get_args(Priority)):
             raise PermitsError(f'priority is {priority!r}: use "high", "normal" or "low"')
         self._name = name
-        self._priority = priority
         self._limit = None if limit is None else _count("limit", limit, 0)
         self._timeout = None if timeout is None else _seconds("timeout", timeout, 0)
         self._ttl = _seconds("ttl", ttl, 0.001)
@@ -93,6 +93,8 @@ class Permit:
         weight = _count("weight", weight, 1)
         self._ancestors = [id for id in os.environ.get(LEASE_VARIABLE, "").split(",") if id]
         self._params = {"pool": name or TURN_POOL, "weight": weight, "label": label[:200]}
+        if priority:
+            self._params["priority"] = priority
         self._work: Work | None = None
 
     def env(self, base: Mapping[str, str] | None = None) -> dict[str, str]:
@@ -110,59 +112,58 @@ class Permit:
 
     def __exit__(self, *_: object) -> None:
         if self._work:
-            shared_link().end(self._work)
+            link.end(self._work)
             self._work = None
 
     async def __aenter__(self) -> Self:
         import asyncio  # Imported here, so that a waiting `run` does not pay for it in memory.
 
-        work = self._open()
-        try:
-            self._ask(work)
+        with self._asking() as work:
             granted = asyncio.wrap_future(work.granted)
             if not (await asyncio.wait([granted], timeout=_time_left(work)))[0]:
-                raise shared_link().timed_out(work)
+                raise link.timed_out(work)
             granted.result()
             if work.warning:
                 warnings.warn(work.warning, RuntimeWarning, stacklevel=2)
-        except BaseException:
-            self.__exit__()
-            raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
         self.__exit__()
 
     def _enter(self, tell: Callable[[str], None] | None) -> Self:
-        work = self._open()
-        try:
-            self._ask(work)
+        with self._asking() as work:
             # Windows delivers Ctrl-C only between waits, and only to the main thread.
             if tell or threading.current_thread() is threading.main_thread():
                 _poll(work, tell)
             if not wait([work.granted], _time_left(work)).done:
-                raise shared_link().timed_out(work)
+                raise link.timed_out(work)
             work.granted.result()
             # In here, so that the permit is released if warnings are errors.
             if work.warning and tell:
                 tell(work.warning)
             elif work.warning:
                 warnings.warn(work.warning, RuntimeWarning, stacklevel=3)
-        except BaseException:
-            self.__exit__()
-            raise
         return self
 
-    def _open(self) -> Work:
+    @contextmanager
+    def _asking(self) -> Iterator[Work]:
+        """Puts work in line for the block to wait on, and releases it if the block fails."""
         if self._work:
             raise PermitsError("this permit is in use; call turn() or pool() for each `with`")
         deadline = None if self._timeout is None else time.monotonic() + self._timeout
-        self._work = Work(shared_link().next_ticket(), self._ttl, deadline, priority=self._priority)
-        self._work.ttl_is_given = self._ttl_is_given
-        return self._work
+        params = {**self._params, "ancestors": self._ancestors}
+        work = self._work = Work(
+            link.next_ticket(), self._ttl, self._ttl_is_given, deadline, params
+        )
+        try:
+            self._choose_limit(work)
+            link.begin(work)
+            yield work
+        except BaseException:
+            self.__exit__()
+            raise
 
-    def _ask(self, work: Work) -> None:
-        work.params.update(self._params, ancestors=self._ancestors)
+    def _choose_limit(self, work: Work) -> None:
         if self._limit is not None:
             work.set_limit(self._limit, "as given")
             if self._name and may_share():
@@ -171,17 +172,16 @@ class Permit:
             work.set_limit(*found)
         else:
             work.limit_query = limit_query(self._name)
-        shared_link().begin(work)
 
     def _started(self, pid: int) -> None:
         """Have the sidecar count the process `pid` until it exits, even if this one is killed."""
         if self._work:
-            shared_link().started(self._work, pid)
+            link.started(self._work, pid)
 
 
 def _poll(work: Work, tell: Callable[[str], None] | None) -> None:
     """Returns once the work is answered or out of time. `tell` hears what it waits for."""
-    link, told, polls = shared_link(), None, 0
+    told, polls = None, 0
     while _time_left(work) != 0 and not wait([work.granted], _POLL).done:
         if tell:
             if polls % _POLLS_PER_PLACE == 0 or (work.place is None and polls < _POLLS_PER_PLACE):

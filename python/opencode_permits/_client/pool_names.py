@@ -20,11 +20,8 @@ _OPTIONS = {
 
 def exists(name: str, in_use: list[str], options: Options) -> bool:
     """Whether work takes a pool of this name now, or will."""
-    if (
-        not (pool := parse(name)).prefix
-        and pool.kind in MODEL_KINDS
-        and _model_entry(pool, options)
-    ):
+    pool = parse(name)
+    if not pool.prefix and pool.kind in MODEL_KINDS and _model_entry(pool, options):
         return True
     if pool.prefix and is_shared(name, options):
         return True

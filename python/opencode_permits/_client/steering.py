@@ -1,8 +1,7 @@
 """What `limit` does: set or reset a pool's limit, and say what came of it."""
 
 import shlex
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
 
 from .._config.options import Options
 from .._config.reading import read_here
@@ -13,13 +12,8 @@ from .pool_names import exists, is_shared, meant, option_for
 from .shared import reach
 
 
-class Outcome(NamedTuple):
-    done: list[str]
-    warnings: list[str]
-
-
-def set_limit(pool: str, limit: int | None) -> Outcome:
-    """A `limit` of None resets the pool."""
+def set_limit(pool: str, limit: int | None, say: Callable[[str], None]) -> list[str]:
+    """A `limit` of None resets the pool. `say` is told what is done. Returns warnings."""
     try:
         options, warnings = read_here().options(), []
     except PermitsError as error:  # A broken config must not keep a person from steering.
@@ -31,18 +25,19 @@ def set_limit(pool: str, limit: int | None) -> Outcome:
     call("pool.limit", {"name": pool, "limit": limit})
 
     if limit is None:
-        done = [f"{pool} follows its configured limits."]
+        say(f"{pool} follows its configured limits.")
         if pool in MACHINE_POOLS:
-            done.append("Forgot what commands cost.")
-        learnt = [row for row in rows if is_within(row["name"], pool) and "note" in row]
-        done += [f"Forgot, of {row['name']}: {row['note']}." for row in learnt]
-        return Outcome(done, warnings)
+            say("Forgot what commands cost.")
+        for row in rows:
+            if is_within(row["name"], pool) and "note" in row:
+                say(f"Forgot, of {row['name']}: {row['note']}.")
+        return warnings
     in_use = [row["name"] for row in rows if row["used"] or row["waiting"] or "note" in row]
     if not exists(pool, in_use, options):
         warnings += _unused(pool, limit, in_use, options)
     amount = parse(pool).key.amount(limit) + ", since N is in hundredths" * (pool == CORES)
-    done = [f"{pool} has a limit of {amount}." if limit else f"{pool} has no limit."]
-    return Outcome(done, warnings)
+    say(f"{pool} has a limit of {amount}." if limit else f"{pool} has no limit.")
+    return warnings
 
 
 def _unused(pool: str, limit: int, in_use: list[str], options: Options) -> Iterator[str]:

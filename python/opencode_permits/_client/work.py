@@ -16,9 +16,11 @@ class Work:
 
     ticket: float
     ttl: float
+    # If the caller gave the TTL, it holds on a shared server too, instead of the config's.
+    ttl_is_given: bool
     deadline: float | None
     # Left out of `repr`, as the query is, since both may hold a shared server's password.
-    params: dict[str, object] = field(default_factory=dict, repr=False)
+    params: dict[str, object] = field(repr=False)
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     granted: Future[None] = field(default_factory=Future)
     held: bool = False
@@ -30,9 +32,6 @@ class Work:
     place: str | None = None
     # What the sidecar said with its grant, for the caller to be shown.
     warning: str | None = None
-    priority: str | None = None
-    # If the caller gave the TTL, it holds on a shared server too, instead of the config's.
-    ttl_is_given: bool = False
 
     def set_limit(self, limit: int, why: str) -> None:
         self.params["limit"], self.why, self.limit_query = limit, why, None
@@ -52,8 +51,7 @@ class Work:
         # To the sidecar a timeout of 0 means none, so a deadline that has passed is sent as 1 ms.
         left = 0 if self.deadline is None else max((self.deadline - time.monotonic()) * 1000, 1)
         timing = {"ttlMs": round(self.ttl * 1000), "timeoutMs": round(left), "ticket": self.ticket}
-        priority = {"priority": self.priority} if self.priority else {}
-        return {**self.params, **timing, **priority, "id": self.id, "held": self.held}
+        return {**self.params, **timing, "id": self.id, "held": self.held}
 
     def admit(self) -> None:
         self.held = True

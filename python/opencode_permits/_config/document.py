@@ -68,9 +68,9 @@ class Listing(NamedTuple):
         return text.replace(self.package, self.written)
 
     def checked(self) -> "Options":
-        from .validate import validate_from
+        from .validate import validate
 
-        return validate_from(self.document.name, self.options)
+        return validate(self.options, self.document.name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +85,9 @@ class Document:
     @classmethod
     def read(cls, path: Path, *, to_edit: bool = False) -> "Document":
         try:
-            return cls.parse(_bytes_of(path).decode(), str(path), path.parent, to_edit=to_edit)
+            return cls.parse(path.read_bytes().decode(), str(path), path.parent, to_edit=to_edit)
+        except OSError as error:
+            raise PermitsError(f"cannot read {path}: {error.strerror}") from None
         except UnicodeDecodeError as error:
             line = len(error.object[: error.start + 1].splitlines())
             raise PermitsError(f"{path}, line {line}: not UTF-8; save the file as UTF-8") from None
@@ -174,10 +176,3 @@ def _explain(error: json.JSONDecodeError, text: str, filled: Filled) -> str:
         if hole.start == hole.end <= error.pos and not filled.text[hole.end : error.pos].strip()
     ]
     return message + (f"; {some(empty)} has no value here" if empty else "")
-
-
-def _bytes_of(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise PermitsError(f"cannot read {path}: {error.strerror}") from None

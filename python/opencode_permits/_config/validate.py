@@ -14,20 +14,13 @@ from .shared import redacted_json
 _SHAPES = {"model_type": "an object", "dict_type": "an object", "list_type": "a list"}
 
 
-def validate(raw: object) -> Options:
+def validate(raw: object, source: str = "") -> Options:
+    """Each fault starts with `source`, the name of the config that has it, if that is given."""
     try:
         return Options.model_validate(raw)
     except ValidationError as error:
-        raise PermitsError("\n".join(map(_explain, error.errors()))) from None
-
-
-def validate_from(source: str, raw: object) -> Options:
-    """As `validate`, but each fault starts with the name of the config that has it."""
-    try:
-        return validate(raw)
-    except PermitsError as error:
-        faults = (f"{source}: {fault}" for fault in str(error).splitlines())
-        raise PermitsError("\n".join(faults)) from None
+        where = f"{source}: " if source else ""
+        raise PermitsError("\n".join(where + _explain(each) for each in error.errors())) from None
 
 
 def _explain(fault: ErrorDetails) -> str:

@@ -66,14 +66,12 @@ def load_in(host: Host) -> Load:
 def _ask_v1(folder: Path) -> list[str]:
     """Printing the config is the least that makes v1 load its plugins."""
     with _opencode(folder, ["debug", "config", "--print-logs", "--log-level", "WARN"]) as process:
-        assert process.stdin
-        process.stdin.close()
         try:
-            status = process.wait(_PATIENCE_SECONDS)
+            process.communicate(timeout=_PATIENCE_SECONDS)
         except subprocess.TimeoutExpired:
             raise Unanswered(f"opencode had not started after {_PATIENCE_SECONDS} s") from None
-    if status:
-        raise Refused(_last_words(folder, status))
+    if process.returncode:
+        raise Refused(_last_words(folder, process.returncode))
     if not (folder / "out").read_bytes().lstrip().startswith(b"{"):
         raise Unanswered("`opencode debug config` printed no config")
     return [printable(line, 300) for line in _log(folder) if "plugin" in line.lower()][:3]
@@ -131,10 +129,8 @@ def _opencode(folder: Path, arguments: list[str], **env: str) -> Iterator[subpro
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
-    assert process.stdin
-    process.stdin.close()  # v2's server exits when its input ends.
     with suppress(subprocess.TimeoutExpired):
-        process.wait(5)
+        process.communicate(timeout=5)  # This closes its input, at which v2's server exits.
         return
     with suppress(psutil.Error):
         # npm's command is a script that starts the real one. A sidecar that it started stays.

@@ -2,37 +2,26 @@
 
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from .._errors import Code, RpcError
 from .._ledger import Claims
 from .._outcome import DISCONNECTED, LAPSED, RELEASED, REVOKED, Outcome
 from .._scheduler import Id, Scheduler, Stage, Work
+from .bounds import IDS_PER_CONNECTION
+from .notifications import Peer
 
 if TYPE_CHECKING:
     from .orphans import Process
 
 
-class Peer(Protocol):
-    """The other end of the connection."""
-
-    def tell_revoked(self, id: Id) -> None: ...
-
-    def warn(self, message: str) -> None: ...
-
-    def note(self, session: str, id: str, text: str) -> None: ...
-
-    def hang_up(self) -> None: ...
-
-
 class Client:
-    def __init__(self, scheduler: Scheduler, peer: Peer, most_works: int) -> None:
+    def __init__(self, scheduler: Scheduler, peer: Peer) -> None:
         self.scheduler = scheduler
         self.peer = peer
         self.works: dict[Id, Work] = {}
         self.silent = False
         self._last_heard = scheduler.clock.now()
-        self._most_works = most_works
         self._revoked: set[Id] = set()
         self._processes: dict[Work, Process] = {}
         self._last_ticket = 0.0
@@ -52,8 +41,8 @@ class Client:
             raise RpcError(Code.DUPLICATE_ID, "this id is already a lease or a waiter")
         if work.id in self._revoked:
             raise REVOKED.error()
-        if len(self.works) >= self._most_works:
-            message = f"a connection may have {self._most_works} leases and waiters"
+        if len(self.works) >= IDS_PER_CONNECTION:
+            message = f"a connection may have {IDS_PER_CONNECTION} leases and waiters"
             raise RpcError(Code.TOO_MANY, message)
         self.works[work.id] = work
 

@@ -9,11 +9,10 @@ from .._machine.admission import MachinePools
 from .._model import Answer
 from .._models.admission import ModelRequests
 from .._precache.bases import Bases
-from .._scheduler import Id, Scheduler
+from .._scheduler import Scheduler
 from .._shared.pools import SharedPools
-from . import bounds
 from .client import Client
-from .notifications import NAMES, Note, Notice, Revoked, Waiting
+from .notifications import Peer
 from .project import Project
 
 
@@ -34,12 +33,10 @@ class Connection:
         self, services: Services, send: Callable[[str, Answer], None], abort: Callable[[], None]
     ) -> None:
         self.services = services
-        self.client = Client(services.scheduler, self, bounds.IDS_PER_CONNECTION)
+        self.client = Client(services.scheduler, Peer(send, abort, services.statistics.warned))
         # What to tell a shim that speaks another protocol, in place of any other error.
         self.mismatch: str | None = None
         self._project: Project | None = None
-        self._send = send
-        self._abort = abort
 
     @property
     def is_shim(self) -> bool:
@@ -50,7 +47,7 @@ class Connection:
         if self._project is None:
             services = self.services
             self._project = Project(self.client, services.models, services.machine, services.shared)
-            self.services.notices.subscribe(self._project, self)
+            self.services.notices.subscribe(self._project, self.client.peer)
         return self._project
 
     def close(self) -> None:
@@ -58,25 +55,3 @@ class Connection:
         self.client.close()
         if self._project:
             self._project.close()
-
-    def hang_up(self) -> None:
-        self._abort()
-
-    def tell_revoked(self, id: Id) -> None:
-        self._notify(Revoked(id=str(id), message="its permit was revoked"))
-
-    def warn(self, message: str) -> None:
-        self.services.statistics.warned(message)
-        self._notify(Notice(message=message, warning=True))
-
-    def note(self, session: str, id: str, text: str) -> None:
-        self._notify(Note(session=session, id=id, text=text))
-
-    def toast(self, session: str, line: str) -> None:
-        self._notify(Notice(message=line, warning=False, session=session))
-
-    def show_waiting(self, lines: dict[str, str]) -> None:
-        self._notify(Waiting(lines=lines))
-
-    def _notify(self, params: Answer) -> None:
-        self._send(NAMES[type(params)], params)

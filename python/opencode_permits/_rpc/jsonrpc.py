@@ -22,7 +22,7 @@ from jsonrpcserver.sentinels import NODATA, NOID
 from pydantic import ValidationError
 from pydantic_core import from_json, to_json
 
-from .._errors import OTHER_BUILD, Code, RpcError
+from .._errors import OTHER_BUILD, Code, PermitsError, RpcError
 from .._model import Answer
 from .._text import printable, some
 from . import bounds
@@ -44,6 +44,8 @@ def _handler(name: str, method: Method) -> Callable[[Connection, Any], Awaitable
             return Success(await answer)
         except RpcError as error:
             return Error(error.code, connection.mismatch or str(error))
+        except PermitsError as error:  # Its message is written for the user, unlike others'.
+            return Error(codes.ERROR_INTERNAL_ERROR, str(error))
         except asyncio.CancelledError:
             return Error(Code.STOPPING, "the sidecar is stopping; ask the next one")
         except Exception:
@@ -109,7 +111,7 @@ class Responder:
         async def member(message: object) -> None:
             # A batch's answers wait here for its slowest member, so they count as unread.
             if self._unsent > bounds.UNREAD_BYTES:
-                self._connection.hang_up()
+                self._connection.client.peer.hang_up()
             elif response := await self._respond(message):
                 responses.append(response)
                 self._unsent += len(response)
@@ -153,18 +155,15 @@ def _error(code: int, message: str) -> bytes:
 
 
 def _invalid(method: str, error: ValidationError) -> str:
-    # Only our own clients call a private method, so one that names other fields is another build.
-    kinds = {fault["type"] for fault in error.errors()}
-    if method.startswith("_") and kinds & {"extra_forbidden", "missing"}:
-        return f"Invalid params: {_faults(error)}. {OTHER_BUILD}"
-    return f"Invalid params: {_faults(error)}"
-
-
-def _faults(error: ValidationError) -> str:
     faults = error.errors(include_url=False, include_input=False)
-    paths = (printable(".".join(map(str, fault["loc"])), 80) for fault in faults)
-    texts = [
-        f"{path}: {fault['msg']}" if path else "give params by name"
-        for path, fault in zip(paths, faults, strict=True)
-    ]
-    return some(texts)
+    texts = []
+    for fault in faults:
+        path = printable(".".join(map(str, fault["loc"])), 80)
+        texts.append(f"{path}: {fault['msg']}" if path else "give params by name")
+    # Only our own clients call a private method, so one that names other fields is another build.
+    if method.startswith("_") and {each["type"] for each in faults} & {
+        "extra_forbidden",
+        "missing",
+    }:
+        return f"Invalid params: {some(texts)}. {OTHER_BUILD}"
+    return f"Invalid params: {some(texts)}"

@@ -1,28 +1,16 @@
 """The methods with which a person overrules the sidecar."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated
 
-from jsonrpcserver import codes
 from pydantic import Field
 
 from ..._config.overrides import overrides_file, save_overrides
-from ..._errors import Code, RpcError
+from ..._errors import Code, PermitsError, RpcError
 from ..._model import Count, Model, Name
 from ..._outcome import REVOKED
 from ..._pools import parse
-from ..._shared.server.trouble import SharedError
 from ..connection import Connection
 from .registry import Nothing, method
-
-
-@contextmanager
-def _asking_the_server() -> Iterator[None]:
-    try:
-        yield
-    except SharedError as error:
-        raise RpcError(codes.ERROR_INTERNAL_ERROR, str(error)) from None
 
 
 class Revoke(Model):
@@ -34,9 +22,7 @@ async def revoke(connection: Connection, params: Revoke) -> Nothing:
     """End any client's lease or waiter for good. Running work goes on, uncounted."""
     scheduler = connection.services.scheduler
     works = [stage.work for stage in scheduler.stages if scheduler.key(stage) == params.key]
-    with _asking_the_server():
-        found = bool(works) or await connection.services.shared.revoke(params.key)
-    if not found:
+    if not works and not await connection.services.shared.revoke(params.key):
         raise RpcError(Code.UNKNOWN_KEY, "no lease or waiter has that key; it may have ended")
     scheduler.end(works, REVOKED)
     return Nothing()
@@ -52,8 +38,7 @@ class SetLimit(Model):
 async def set_limit(connection: Connection, params: SetLimit) -> Nothing:
     """Override a pool's limit until it is reset, across restarts."""
     if parse(params.name).prefix:
-        with _asking_the_server():
-            await connection.services.shared.override(params.name, params.limit)
+        await connection.services.shared.override(params.name, params.limit)
         return Nothing()
     scheduler = connection.services.scheduler
     limits = {**scheduler.overrides, params.name: params.limit}
@@ -61,7 +46,7 @@ async def set_limit(connection: Connection, params: SetLimit) -> Nothing:
         save_overrides({name: limit for name, limit in limits.items() if limit is not None})
     except OSError as error:
         cause = f"cannot write {overrides_file()} ({error.strerror})"
-        raise RpcError(codes.ERROR_INTERNAL_ERROR, f"{cause}, so no limit was changed") from None
+        raise PermitsError(f"{cause}, so no limit was changed") from None
     scheduler.override(params.name, params.limit)
     if params.limit is None:
         connection.services.models.forget(params.name)

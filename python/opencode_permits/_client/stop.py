@@ -1,45 +1,38 @@
-"""`stop`: ask the sidecar to exit, and kill one that is stuck."""
+"""What `stop` does: ask the sidecar to exit, and kill one that is stuck."""
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
-import click
+import psutil
 
 from .._errors import OutOfReachError, PermitsError
 from .._home import Endpoint, lock_file, read_endpoint
 from .._timing import patience
-from .output import say, tell
+from .connection import call_on
+from .dial import dial, is_running, obstacle
+from .launcher import Launcher, starting_process
+from .search import STARTING
 
 _WAIT = 3.0
 
 
-@click.command()
-def stop() -> None:
-    """Stop the sidecar. An opencode with work in hand starts another, and loses nothing."""
-    from .._client.dial import is_running
-    from .._client.launcher import starting_process
-
+def stop_sidecar(tell: Callable[[str], None]) -> bool:
+    """Returns False if there was none. `tell` hears of a wait for one that is starting."""
     if not (is_running() or starting_process()):
-        say("No sidecar is running.")
-        return
-    endpoint = _await_address()
+        return False
+    endpoint = _await_address(tell)
     if endpoint and not _stop(endpoint):
         raise _does_not_stop()
-    say("Stopped the sidecar.")
+    return True
 
 
 def _does_not_stop() -> PermitsError:
     return PermitsError(f"the sidecar does not stop; end the process that holds {lock_file()}")
 
 
-def _await_address() -> Endpoint | None:
+def _await_address(tell: Callable[[str], None]) -> Endpoint | None:
     """Wait for a sidecar that is starting. None if it dies, or is killed for making no progress."""
-    import psutil
-
-    from .._client.dial import is_running
-    from .._client.launcher import Launcher
-    from .._client.search import STARTING
-
     launcher = Launcher()
     launcher.look()
     if launcher.starting:
@@ -63,9 +56,6 @@ def _await_address() -> Endpoint | None:
 
 
 def _stop(endpoint: Endpoint) -> bool:
-    from .._client.connection import call_on
-    from .._client.dial import dial, obstacle
-
     try:
         with dial(endpoint) as socket:
             call_on(socket, "_sidecar.stop", wait=_WAIT)
@@ -77,9 +67,6 @@ def _stop(endpoint: Endpoint) -> bool:
 
 def _has_gone(endpoint: Endpoint) -> bool:
     """Wait until the lock is free, or has passed to the next sidecar, which can happen at once."""
-    from .._client.dial import is_running
-    from .._client.launcher import starting_process
-
     deadline = time.monotonic() + _WAIT
     while is_running() and read_endpoint() in (endpoint, None) and not starting_process():
         if time.monotonic() > deadline:
@@ -90,8 +77,6 @@ def _has_gone(endpoint: Endpoint) -> bool:
 
 def _kill(endpoint: Endpoint) -> bool:
     """Kill the process only if it has the sidecar's port, since a pid can be reused."""
-    import psutil
-
     with suppress(psutil.Error):
         process = psutil.Process(endpoint.pid)
         ports = (socket.laddr.port for socket in process.net_connections("tcp"))
