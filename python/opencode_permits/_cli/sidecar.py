@@ -43,7 +43,8 @@ def serve(background: bool, idle_seconds: float) -> None:
 def _serve_unless_locked(idle_exit: float | None) -> None:
     """Returns only if another sidecar has the lock."""
     if hasattr(signal, "pthread_sigmask"):
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # The thread that started it blocks some.
+        # A client's thread blocks some signals, and a sidecar that it starts inherits that.
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
     # The lock comes before the heavy imports, so that losing is cheap. A client may have it for
     # a moment, hence the wait.
     with sidecar_lock(wait=0.5) as locked:

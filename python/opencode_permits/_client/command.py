@@ -56,7 +56,7 @@ def _program(command: Sequence[str]) -> str:
 
 
 def _needs_own_server(command: Sequence[str]) -> str | None:
-    """The fix, if the turn would run in a server that does not see this environment."""
+    """What to change, if opencode would run the turn in a server that lacks our environment."""
     if not Path(command[0]).stem.startswith("opencode") or "permits" in Path(command[0]).stem:
         return None
     flags = {word.partition("=")[0] for word in command[1:]}

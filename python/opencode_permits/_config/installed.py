@@ -63,13 +63,13 @@ def remembered_host() -> Host | None:
 
 
 def _program() -> str | None:
-    """Changes when opencode is replaced."""
+    """The path and time of the opencode on PATH, which together change when it is replaced."""
     with suppress(OSError):
         return (path := shutil.which("opencode")) and f"{path} {Path(path).stat().st_ctime_ns}"
     return None
 
 
-@lru_cache(maxsize=1)  # `top` asks for each frame.
+@lru_cache(maxsize=1)  # `top` asks for each frame. `_minute` makes the cache expire.
 def _version(program: str, _minute: float) -> Version | None:
     return version_of() if (kept := _kept(program)) is None else kept or None
 

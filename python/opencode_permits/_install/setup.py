@@ -47,13 +47,13 @@ def list_plugin(project: bool, host: Host | None, spec: str | None, say: Say) ->
     document = _target(documents, project, host)
     listing = _entry_in(document, host)
     # An entry replaces the options of all lower ones, so an empty one would lift every limit.
-    model = listing or _entry_to_copy(documents, project, host)
-    package = _package(spec, document, listing, model, host)
+    template = listing or _entry_to_copy(documents, project, host)
+    package = _package(spec, document, listing, template, host)
 
     if listing is None:
         v2 = host == "v2" or (host is None and "plugins" in document.data)
         name: ListName = "plugins" if v2 else "plugin"
-        options = editing.options_text(model) if model else '{"auto": true}'
+        options = editing.options_text(template) if template else '{"auto": true}'
         edited = editing.with_entry(document, name, package, options)
     else:
         edited = document if package == listing.written else editing.with_package(listing, package)
@@ -63,10 +63,10 @@ def list_plugin(project: bool, host: Host | None, spec: str | None, say: Say) ->
     else:
         _save(edited)
         say(f"Listed the plugin in {document.name}")
-    if model is None:
+    if template is None:
         say('With {"auto": true} it finds the limits of this machine and of your models by itself.')
     elif listing is None:
-        say(f"It starts as a copy of the options in {model.document.name}.")
+        say(f"It starts as a copy of the options in {template.document.name}.")
     warnings = []
     if project and _is_of_this_machine(package) and _is_tracked(Path(document.name)):
         warnings.append(
@@ -169,34 +169,34 @@ def _package(
     spec: str | None,
     document: Document,
     listing: Listing | None,
-    model: Listing | None,
+    template: Listing | None,
     host: Host | None,
 ) -> str:
     if spec is not None:
         return _as_entry(spec.strip(), document.folder)
-    if model and model.package == NAME:
-        model = None  # npm has nothing by that name, so there is no package to keep.
+    if template and template.package == NAME:
+        template = None  # npm has nothing by that name, so there is no package to keep.
     # The user chose that package. Also, v2 heeds a second entry only if it names the same one.
-    if model and not is_path(model.package):
-        package = listing.written if listing else editing.package_text(model)
-        return f"{NAME}@{package}" if host == "v2" and is_web_address(model.package) else package
+    if template and not is_path(template.package):
+        package = listing.written if listing else editing.package_text(template)
+        return f"{NAME}@{package}" if host == "v2" and is_web_address(template.package) else package
     if not os.environ.get(PACKAGE_VARIABLE):
         same = listing and listing.place == plugin_folder() and not unloadable(listing, host)
         return listing.written if listing and same else str(plugin_folder())
-    if model and not unloadable(model, host):
-        return listing.written if listing else _folder_to_copy(model)
+    if template and not unloadable(template, host):
+        return listing.written if listing else _folder_to_copy(template)
     raise PermitsError(
         "this command runs from a cache that may be cleared, so it has no folder to list. Name the"
         " git URL or tarball that it came from: `opencode-permits setup --package SPEC`"
     )
 
 
-def _folder_to_copy(model: Listing) -> str:
+def _folder_to_copy(template: Listing) -> str:
     """A relative path would name another folder in another config."""
-    if model.written == model.package:
-        return str(model.place)
-    package = editing.package_text(model)
-    return f"{model.document.folder}/{package}" if model.package.startswith(".") else package
+    if template.written == template.package:
+        return str(template.place)
+    package = editing.package_text(template)
+    return f"{template.document.folder}/{package}" if template.package.startswith(".") else package
 
 
 def _as_entry(spec: str, folder: Path) -> str:

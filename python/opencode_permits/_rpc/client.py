@@ -79,7 +79,8 @@ class Client:
     def ended(self, work: Work, outcome: Outcome) -> None:
         del self.works[work.id]
         self._processes.pop(work, None)
-        # Half, because a client may say more after its last heartbeat, and freeze only then.
+        # The client seems frozen if its lease lapsed while it said nothing. Half the TTL is enough,
+        # because it may have sent other messages after its last heartbeat.
         if outcome is LAPSED and self.scheduler.clock.now() - self._last_heard >= work.ttl / 2:
             self._set_silent(True)
         if outcome is REVOKED and work.admitted:

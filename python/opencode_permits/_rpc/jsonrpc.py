@@ -44,7 +44,7 @@ def _handler(name: str, method: Method) -> Callable[[Connection, Any], Awaitable
             return Success(await answer)
         except RpcError as error:
             return Error(error.code, connection.mismatch or str(error))
-        except PermitsError as error:  # Its message is written for the user, unlike others'.
+        except PermitsError as error:  # Its message is meant for the user.
             return Error(codes.ERROR_INTERNAL_ERROR, str(error))
         except asyncio.CancelledError:
             return Error(Code.STOPPING, "the sidecar is stopping; ask the next one")

@@ -22,24 +22,19 @@ def openrpc() -> dict[str, Any]:
     schemas = _schemas(models, "#/components/schemas/")
     described = []
     for name, method in public.items():
-        params = schemas[method.params.__name__]
+        fields = schemas[method.params.__name__]
+        params = [
+            {"name": key, "required": key in fields.get("required", ()), "schema": schema}
+            for key, schema in fields["properties"].items()
+        ]
+        params.sort(key=lambda param: not param["required"])  # OpenRPC asks for this order.
         answer = {"$ref": f"#/components/schemas/{method.answer.__name__}"}
         described.append(
             {
                 "name": name,
                 "description": getdoc(method.handler),
                 "paramStructure": "by-name",
-                "params": sorted(
-                    (
-                        {
-                            "name": key,
-                            "required": key in params.get("required", ()),
-                            "schema": value,
-                        }
-                        for key, value in params["properties"].items()
-                    ),
-                    key=lambda param: not param["required"],  # OpenRPC asks for this order
-                ),
+                "params": params,
                 "result": {"name": "result", "schema": answer},
                 "errors": [{"code": code.value, "message": code.name} for code in method.errors],
             }

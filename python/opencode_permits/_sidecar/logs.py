@@ -32,7 +32,7 @@ def configure(*, to_stderr: bool) -> None:
     for handler in handlers:
         handler.setFormatter(formatter)
     logging.basicConfig(level=logging.INFO, handlers=handlers)
-    # Below this it tells of every stranger's bad handshake, and at DEBUG prints headers.
+    # At lower levels websockets logs every bad handshake, and at DEBUG the token's header too.
     logging.getLogger("websockets").setLevel(logging.ERROR)
     structlog.configure(
         processors=[ProcessorFormatter.wrap_for_formatter],

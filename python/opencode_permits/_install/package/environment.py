@@ -11,7 +11,6 @@ import venv
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
 
 from ..._errors import PermitsError
 from .source import Source
@@ -24,11 +23,6 @@ _NO_NETWORK = re.compile(
 )
 _PIP_SOURCES = re.compile(r"^[^=]*\.(index-url|no-index|find-links|proxy)=", re.MULTILINE)
 _PROBE = 120.0
-
-
-class _Installer(NamedTuple):
-    name: str
-    steps: list[Argv]
 
 
 class Environment:
@@ -66,19 +60,19 @@ class Environment:
                 faults.append(_explain(name, error.output))
         raise PermitsError(f"cannot build the sidecar: {faults[0]}. The log is {log}")
 
-    def _installers(self, wanted: list[str]) -> list[_Installer]:
-        """Those that this machine has, in the order in which to try them."""
-        found = []
+    def _installers(self, wanted: list[str]) -> list[tuple[str, list[Argv]]]:
+        """The name and commands of each that this machine has, in the order to try them."""
+        found: list[tuple[str, list[Argv]]] = []
         if uv := shutil.which("uv"):
-            found.append(_Installer("uv", [[uv, "pip", "install", "-p", self.python, *wanted]]))
+            found.append(("uv", [[uv, "pip", "install", "-p", self.python, *wanted]]))
         install = ["install", "--no-user", "--no-input", "--disable-pip-version-check", *wanted]
         if find_spec("pip"):
             pip: list[Argv] = [[sys.executable, "-m", "pip", "--python", self.python, *install]]
             # uv is faster, but would go past the index that the user has given to pip.
-            found.insert(0 if uv and self._pip_has_sources() else 1, _Installer("pip", pip))
+            found.insert(0 if uv and self._pip_has_sources() else 1, ("pip", pip))
         elif find_spec("ensurepip"):
             pip = [[self.python, "-m", "ensurepip"], [self.python, "-m", "pip", *install]]
-            found.append(_Installer("pip", pip))
+            found.append(("pip", pip))
         if not found:
             raise PermitsError(
                 f"cannot build the sidecar: {sys.executable} has no pip. Install uv, or pip"

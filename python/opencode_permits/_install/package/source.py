@@ -5,7 +5,6 @@ import re
 import shutil
 import sys
 import tomllib
-from functools import cached_property
 from pathlib import Path
 
 from ..._build import digest, files_of
@@ -16,13 +15,10 @@ class Source:
         self.lock = package / "requirements.lock"
         self._project = package / "pyproject.toml"
         self._code = package / "python" / "opencode_permits"
-
-    @cached_property
-    def key(self) -> str:
-        """Names the content. A version would not do: a git URL gives many commits of each."""
         # A home folder can be shared by machines that cannot run each other's builds.
         machine = f"{sys.platform} {platform.machine()}"
-        return digest([self.lock, self._project, *files_of(self._code)], machine)
+        # Names the content. A version would not do: a git URL gives many commits of each.
+        self.key = digest([self.lock, self._project, *files_of(self._code)], machine)
 
     def requirements(self) -> list[str]:
         """The lock's lines for what the sidecar imports. The lock has our own tools in it too.

@@ -1,4 +1,4 @@
-"""The mark that says of a build that it is whole, when it was last used, and if it is in use."""
+"""A finished build has a file, READY. Its time is the last use, and a lock on it means in use."""
 
 import os
 import sys

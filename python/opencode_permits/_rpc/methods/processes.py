@@ -1,7 +1,5 @@
 """The private methods that `run` and the Python client call."""
 
-from pydantic import Field
-
 from ..._config.options import PriorityName
 from ..._errors import Code, RpcError
 from ..._ledger import Claim, Claims
@@ -13,6 +11,7 @@ from ..._text import printable
 from ..connection import Connection
 from .leases import Ancestors, Asking, Granted, Positive, Release, granted
 from .registry import Nothing, method
+from .rows import if_any
 from .shared import ConfigQuery, Terms
 
 
@@ -28,7 +27,7 @@ class ProcessAcquire(Asking):
 
 
 class ProcessGranted(Granted):
-    warning: str | None = Field(default=None, exclude_if=lambda warning: warning is None)
+    warning: str | None = if_any()
     """For the caller to show: the work was let in although its limit could not be kept."""
 
 
@@ -89,7 +88,7 @@ class LimitQuery(ConfigQuery):
 class ConfiguredLimit(Answer):
     limit: int | None
     why: str
-    shared: Terms | None = Field(default=None, exclude_if=lambda terms: terms is None)
+    shared: Terms | None = if_any()
 
 
 @method("_process.limit")

@@ -8,7 +8,7 @@ from ..._model import Answer
 from .leases import Id
 
 
-def _if_any() -> Any:
+def if_any() -> Any:
     """A field that is left out when it has no value."""
     return Field(default=None, exclude_if=lambda value: value is None)
 
@@ -20,9 +20,9 @@ class PoolRow(Answer):
     waiting: int
     overridden: bool
     """The limit was set with pool.limit."""
-    short_name: str | None = _if_any()
+    short_name: str | None = if_any()
     """The name under which lease.stats counts this pool's waits, if that is not `name`."""
-    note: str | None = _if_any()
+    note: str | None = if_any()
     """For people: what has been learnt of the pool and why, and until when it is closed."""
 
 
@@ -48,13 +48,13 @@ class EntryRow(Answer):
     """Since the grant, or for a waiter since it joined the line."""
     expires_in_ms: int | None
     waiting_for: list[str]
-    title: str | None = _if_any()
+    title: str | None = if_any()
     """Its session's title, or its subagent's description."""
-    place: int | None = _if_any()
+    place: int | None = if_any()
     """Where its work stands in line, from 1. Work may hold one lease while it waits for more."""
-    reason: str | None = _if_any()
+    reason: str | None = if_any()
     """For people: what its work waits for."""
-    machine: str | None = _if_any()
+    machine: str | None = if_any()
     """The host name of the machine that it is on, if its work uses a shared pool."""
 
 
@@ -73,5 +73,5 @@ class Listing(Answer):
     pools: list[PoolRow]
     leases: list[EntryRow]
     waiting: list[EntryRow]
-    paused: list[PausedRow] | None = _if_any()
+    paused: list[PausedRow] | None = if_any()
     """The commands that are paused for want of memory."""

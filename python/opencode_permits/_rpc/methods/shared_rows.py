@@ -25,7 +25,7 @@ async def add_shared(listing: Listing, link: Link) -> None:
     listing.pools[:] = [pools[name] for name in sorted(pools)]
 
     places, entries = _places(reply), link.entries
-    # By work, since its other stages' rows show the place too.
+    # Keyed by work and not by stage, since every row of one work shows the same place.
     ours = {
         (stage.work.id, stage.work.ticket): places.get(entries.key(stage))
         for stage in entries.stages.values()
