@@ -10,6 +10,7 @@ from . import (
     models,
     order,
     precache,
+    quick_work,
     real_work,
     shared,
     speed,
@@ -28,6 +29,7 @@ OTHERS += [order.subagent_gaps, order.one_question, history.report]
 OTHERS += [machine.nine_runs, machine.outside_program, machine.cpu_bound, machine.light_burst]
 OTHERS += [machine.watching, real_work.real_work, real_work.no_harm, real_work.days_mix]
 OTHERS += [guard.outgrown, guard.late_growers, guard.runaway, guard.bystanders]
+OTHERS += [quick_work.quick_work, quick_work.formatters, quick_work.searches]
 OTHERS += [bursts.burst_floor, *shared.ALL]
 BY_NAME = {measure.__name__: measure for measure in SPEED + OTHERS}
 

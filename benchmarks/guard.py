@@ -35,7 +35,7 @@ def outgrown():
             begin(it, host, [it.probe.hog("small", 100, 2)]).result()
             with peak_memory([host]) as memory:
                 begin(it, host, [it.probe.hog(f"a{n}", 700, 3) for n in range(4)]).result()
-            done = len(it.probe.ended) - 1
+            done = len(it.probe.finished) - 1
             yield f"{line.line}: {memory.peak / 1e6:,.0f} MB (goal: 1,600), {done} of 4 finish"
 
 
@@ -46,7 +46,7 @@ def late_growers():
             host = warm(it, {"machine": {"memory": "1500MB"}}, line)
             with peak_memory([host]) as memory:
                 begin(it, host, [it.probe.hog(f"a{n}", 400, 3, "late") for n in range(9)]).result()
-            yield f"{line.line}: {memory.peak / 1e6:,.0f} MB, {len(it.probe.ended)} of 9 finish"
+            yield f"{line.line}: {memory.peak / 1e6:,.0f} MB, {len(it.probe.finished)} of 9 finish"
 
 
 def runaway():

@@ -77,7 +77,7 @@ def cpu_bound():
                 took = time.monotonic() - began
                 longest = max(end - start for start, end in it.probe.spans().values())
                 detail = f", {it.probe.peak()} at once, the longest {longest:.1f} s" * bool(options)
-                passed = len(it.probe.ended)
+                passed = len(it.probe.finished)
                 yield f"{line.line}, {name}: {passed} of 12 pass in {took:.0f} s{detail}"
 
 

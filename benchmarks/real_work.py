@@ -6,11 +6,12 @@ import shutil
 import subprocess
 import sys
 import time
-from concurrent.futures import wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing, contextmanager
 from functools import partial
+from itertools import cycle
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 
 from tests.harness.binaries import opencode
 from tests.harness.hosts import Server, free_port
@@ -20,6 +21,11 @@ from .machine import AUTO, LINES, warm
 from .ratios import in_pairs, pair_by_pair
 
 TOOLS = f"{sys.executable} -m pytest -q -n 2", "make -j4", "cargo build --offline --release"
+QUICK = (
+    f"{sys.executable} -m pytest -q --collect-only test_sort.py",
+    "g++ -fsyntax-only a.cpp",
+    "git -c user.name=b -c user.email=b@example.invalid commit -q --allow-empty -m Work",
+)
 CASES = {
     "no plugin": None,
     "a pool of one": {"pools": {"all": {"concurrency": 1, "tools": ["shell", "bash"]}}},
@@ -32,7 +38,7 @@ _TEST = """import pytest
 def test_sorts(n):
     assert sorted(str(i * 7919 % 10007) for i in range(900_000))[0] == "0"
 """
-_CPP = """#include <map>
+CPP = """#include <map>
 #include <string>
 #include <vector>
 int count(const std::vector<std::string>& words) {
@@ -53,7 +59,7 @@ def _repository(folder):
         "Makefile": "CXXFLAGS = -O2\nall: a.o b.o c.o d.o\n",
         "Cargo.toml": '[package]\nname = "work"\nversion = "0.1.0"\nedition = "2021"\n',
         "src/lib.rs": "".join(_RUST.format(n=n) for n in range(1, 13)),
-        **{f"{name}.cpp": _CPP for name in "abcd"},
+        **{f"{name}.cpp": CPP for name in "abcd"},
     }
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -115,12 +121,24 @@ def real_work():
         with _lab_with_compilers(line) as it:
             for name, options in CASES.items():
                 with _six_agents(it, line, options) as (hosts, work), peak_memory(hosts) as memory:
-                    times = work()
+                    working = ThreadPoolExecutor().submit(work)
+                    quick, times = list(_quick_times(it, hosts[0], working)), working.result()
                 yield (
                     f"{line.line}, {name}: peak {memory.peak / 1e6:,.0f} MB,"
-                    f" {max(times):.1f} s, mean time to finish {mean(times):.1f} s"
+                    f" {max(times):.1f} s, mean time to finish {mean(times):.1f} s;"
+                    f" quick ones: median {median(quick):.1f} s, worst {max(quick):.1f} s"
                 )
             yield f"{line.line}: {guard_counts(it)}"
+
+
+def _quick_times(it, host, working):
+    """Until `working` is done, a person's agent runs quick commands, a second apart."""
+    for command in cycle(QUICK):
+        if wait([working], timeout=1).done:
+            return
+        began = time.monotonic()
+        host.turn(it.model.script([host.shell(command)]))
+        yield time.monotonic() - began
 
 
 def no_harm():

@@ -7,10 +7,17 @@ import type { Project } from "./project.ts";
 import type { Call } from "./sidecar/wire.ts";
 import { failure, type Work } from "./sidecar/work.ts";
 
+/** The ending of the name of the file that a tool is given, such as ".ts". */
+export function suffixIn({ path, filePath }: Record<string, unknown>) {
+  const name = filePath ?? path;
+  return { suffix: typeof name === "string" ? /\.\w{1,10}$/.exec(name)?.[0] : undefined };
+}
+
 /** What a shell tool's arguments say of its command. Both hosts have the same names for them. */
-export function commandIn({ command, timeout }: Record<string, unknown>) {
+export function commandIn({ command, timeout, workdir }: Record<string, unknown>) {
   return {
     command: typeof command === "string" ? command : null,
+    workdir: typeof workdir === "string" ? workdir.slice(0, 4096) : undefined,
     timeoutMs: typeof timeout === "number" && timeout >= 0 ? timeout : undefined,
   };
 }
@@ -56,8 +63,9 @@ export class Command {
   /** Waits with the call's own ticket, and so ahead of whatever was asked for during the prompt. */
   async retakePools(): Promise<void> {
     const { fact, session = "", touchedAt, origin, ticket } = this.call;
-    const { tool, command, timeoutMs, background } = fact as Call;
-    const again = { kind: "call", tool, command, timeoutMs, background, inner: true } as const;
+    const { tool, command, timeoutMs, workdir, background } = fact as Call;
+    const given = { tool, command, timeoutMs, workdir, background };
+    const again = { kind: "call", ...given, inner: true } as const;
     const second = await this.#project.begin(session, touchedAt, again, origin, ticket);
     second.spawned = true; // Its process is known, so it must not be paired with another.
     this.#second = second;

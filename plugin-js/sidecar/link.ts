@@ -169,6 +169,8 @@ export class Link {
       this.#plan = await rpc.call("_host.attach", {
         project: this.#project,
         ancestors: this.#ancestors,
+        pid: process.pid,
+        path: process.env.PATH,
         options,
         lastValid: this.#lastValid,
         // The sidecar may have been started with another environment.
@@ -239,10 +241,8 @@ export class Link {
     const { fact } = work;
     if (fact.kind !== "call") return fact;
     const plan = this.#plan;
-    return {
-      ...fact,
-      command: plan?.commands ? fact.command?.slice(0, plan.longestCommand) : null,
-    };
+    if (!plan?.commands) return { ...fact, command: null, workdir: null, suffix: null };
+    return { ...fact, command: fact.command?.slice(0, plan.longestCommand) };
   }
 
   #hear({ method, params }: Notification): void {

@@ -4,7 +4,7 @@
 // turn is over, because v1 runs the tool as soon as the before hook resolves, even after an abort.
 // For bash, `shell.env` comes after every permission prompt and before the command's timeout starts.
 
-import { Command, commandIn } from "../command.ts";
+import { Command, commandIn, suffixIn } from "../command.ts";
 import { endAll, type Project } from "../project.ts";
 import { failure, type Work } from "../sidecar/work.ts";
 import { reportSignalsAsStatus } from "./exits.ts";
@@ -60,11 +60,12 @@ export class Calls {
     // The id of a call made inside Code Mode is "<outer id>/<n>".
     const outer = callID.replace(/\/\d+$/, "");
     const inner = outer !== callID && turn?.begun.has(outer) === true;
-    const command = tool === "bash" && commandIn({ timeout: DEFAULT_TIMEOUT_MS, ...args });
+    const given = { timeout: DEFAULT_TIMEOUT_MS, ...args };
+    const details = tool === "bash" ? commandIn(given) : suffixIn(given);
     const work = await this.#project.begin(
       sessionID,
       this.#project.now(),
-      { kind: "call", tool, inner, ...command, background: args?.background === true },
+      { kind: "call", tool, inner, ...details, background: args?.background === true },
       { message: turn?.messages.get(inner ? outer : callID), call: callID },
     );
     if (args) this.#byArguments.set(args, work);

@@ -4,7 +4,7 @@
 // does not. Only Code Mode's `execute` cannot be wrapped, so it makes do with hooks and events.
 
 import type { Info, Result, ToolContext } from "@opencode/plugin/promise/tool";
-import { commandIn } from "../command.ts";
+import { commandIn, suffixIn } from "../command.ts";
 import { endAll, type Project } from "../project.ts";
 import type { Work } from "../sidecar/work.ts";
 import type { Context, EventOf, Listener } from "./host.ts";
@@ -40,7 +40,7 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
         tool,
         inner: outer !== undefined,
         background: given.background === true,
-        ...(tool === "shell" && commandIn(given)),
+        ...(tool === "shell" ? commandIn(given) : suffixIn(given)),
       },
       { message: messageID, call: id },
     );

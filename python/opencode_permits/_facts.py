@@ -38,6 +38,10 @@ class Call(_InSession):
     """The shell line, sent only when a pool matches on commands."""
     timeout_ms: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
     """After this long the host ends the command. Null for the host's default, and 0 for never."""
+    workdir: Annotated[str, Field(max_length=4096)] | None = None
+    """The folder in which the command is to run, if the model has named one."""
+    suffix: Annotated[str, Field(pattern=r"^\.\w{1,10}$")] | None = None
+    """Of the file that the call changes, which decides the formatter that opencode starts."""
     interrupted: bool = False
     """The host is ending the command."""
     shell: Name | None = None
@@ -46,6 +50,13 @@ class Call(_InSession):
     """The user is being asked for permission."""
     deferred: bool = False
     """It has given its pools up for a permission prompt. Other work takes them when it goes on."""
+
+    @property
+    def timeout(self) -> float | None:
+        """In seconds. Both hosts give a command two minutes, unless it is in the background."""
+        if self.shell or (self.background and not self.timeout_ms):
+            return None
+        return 120 if self.timeout_ms is None else self.timeout_ms / 1000 or None
 
 
 class Subagent(_InSession):

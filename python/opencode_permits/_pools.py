@@ -170,17 +170,30 @@ CORES = Cores("cpus:machine")
 MACHINE_POOLS = BUDGET, FREE_MEMORY, CORES
 
 
-class Wave(PoolKey):
-    """Held by a command of an unknown kind, until it has been watched for half a second."""
+class KindCores(Cores):
+    """The cores among which commands of one kind can run without timing out."""
+
+    __slots__ = ()
+    spent_by = "commands of other kinds"
+
+    def __new__(cls, name: str) -> Self:
+        return super().__new__(cls, f"cpus:kind:{name}")
+
+    @property
+    def short_name(self) -> str:
+        return "cpus:kind"
+
+
+class NewKind(PoolKey):
+    """Closed while the first command of an unknown kind is watched, so that the others wait."""
 
     __slots__ = ()
     descendants_go_first = False
     lends = False
     gives_way = True
-    spent_by = "the first of its kind"
 
-    def __new__(cls, kind: str, repository: str) -> Self:
-        return super().__new__(cls, f"new-command:{kind}:{repository}")
+    def __new__(cls, name: str) -> Self:
+        return super().__new__(cls, f"new-command:{name}")
 
     @property
     def short_name(self) -> str:
@@ -222,6 +235,8 @@ class Parts(NamedTuple):
     @property
     def key(self) -> PoolKey:
         """One that can put this pool's permits in words."""
+        if self.kind == "cpus":
+            return Cores(self.name)
         return next((key for key in MACHINE_POOLS if key == self.name), PoolKey(self.name))
 
 
@@ -240,6 +255,8 @@ def parse(name: str) -> Parts:
         subject = rest.partition("#")[0]
     elif kind in ("step", "warm-up", "new-command"):
         family = kind
+    elif kind == "cpus":
+        family = f"cpus:{subject}"
     elif kind == "pool":
         family = f"pool:{subject}"
     elif kind == "subagent":

@@ -31,7 +31,7 @@ def queued(sidecar, count):
 @pytest.mark.main
 def test_a_budget_holds_for_an_unknown_program_on_v1_and_v2_together(prepare, hogs, probe, sidecar):
     first, second = (prepare(line, BUDGET) for line in (V2, V1))
-    # In two repositories the program would be two kinds, and the second would still weigh a guess.
+    # In two repositories the program would be two kinds, and each would have its own trial.
     # How many fit would then depend on which host asks first.
     shutil.rmtree(second.project / ".git")
     (second.project / ".git").write_text(f"gitdir: {first.project / '.git'}\n")
@@ -105,6 +105,19 @@ def test_with_no_memory_to_spare_auto_runs_heavy_commands_one_at_a_time(line, st
 def test_with_memory_to_spare_auto_runs_them_together(line, start, hogs, probe):
     hogs(start(line, {"machine": {"memory": "auto", "reserve": "1MB"}}), "a", 3, "held")
     probe.await_count(3)
+
+
+def test_new_commands_that_only_wait_all_start_on_a_full_machine(line, start, model, probe):
+    host = start(line, {"auto": True, "machine": {"reserve": "1000TB"}})
+    host.begin(model.script(probe.held_calls(line, "abcdef")))
+    probe.await_count(6)
+
+
+def test_edits_wait_once_their_formatter_has_proved_heavy(line, start, model, probe):
+    host = start(line, BUDGET, **probe.formatter(150, 2))
+    for run in "ab":
+        host.turn(model.script([line.write(probe.folder / f"{run}{n}.hog") for n in range(5)]))
+    assert (probe.peak("a"), probe.peak("b")) == (5, 3)
 
 
 def test_a_nested_agent_runs_a_command_that_its_own_weight_leaves_no_room_for(

@@ -3,6 +3,7 @@
 FILE is in a probe's folder, and names the run. By MODE, it is `held` until it is let go, idles and
 grows `late`, `spins` until it has had SECONDS of CPU time, or `forks` workers that share its pages.
 With `rate=N` it grows by N MB a second, and logs each size in FILE.size. It may be `deaf` to TERM.
+If it is not cut short, it leaves FILE.done.
 """
 
 import os
@@ -42,3 +43,4 @@ def run():
 
 
 work(*os.path.split(file), 0 if "spins" in modes else float(seconds), "held" in modes, run)
+open(f"{file}.done", "w").close()  # noqa: PTH123

@@ -39,6 +39,11 @@ class Probe:
         argv = [sys.executable, "-S", HOG, self.folder / name, megabytes, seconds, *modes]
         return shlex.join(map(str, argv))
 
+    def formatter(self, megabytes, seconds):
+        """Config with which each edit of a `.hog` file in this folder starts a hog of its name."""
+        command = [sys.executable, "-S", str(HOG), "$FILE", str(megabytes), str(seconds)]
+        return {"formatter": {"hog": {"command": command, "extensions": [".hog"]}}}
+
     def growth(self, name):
         """The megabytes and the process of a hog that has a `rate`, by its own last word."""
         file = self.folder / f"{name}.size"
@@ -74,6 +79,11 @@ class Probe:
     @property
     def ended(self):
         return list(self.times("end"))
+
+    @property
+    def finished(self):
+        """The hogs that no signal has ended."""
+        return [file.stem for file in self.folder.glob("*.done")]
 
     def spans(self, prefix=""):
         ends = self.times("end")

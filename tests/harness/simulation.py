@@ -14,6 +14,7 @@ from opencode_permits._sidecar.lifecycle import wire
 from opencode_permits._store.store import Store
 
 FOR_EVER_MS = 10**9
+PID = 100
 
 
 def on_a_loop(test):
@@ -68,10 +69,13 @@ class EmptyComputer:
         return True
 
     async def free(self):
-        return (await self.look()).reading.free
+        return (await self.look(set())).reading.free
 
-    async def look(self):
+    async def look(self, hosts):
         return Sample(Reading(total=10**10, free=10**10, cores=2), [])
+
+    async def all_exist(self, identity, path):
+        return True
 
     async def repository_of(self, folder):
         return folder
@@ -131,7 +135,8 @@ class Shim(Peer):
 
     def configure(self, options):
         options = {"lease": {"ttlMs": FOR_EVER_MS}, **options}
-        self.call("_host.attach", project="/project", options=options, ancestors=self.ancestors)
+        about = {"project": "/project", "ancestors": self.ancestors, "pid": PID}
+        self.call("_host.attach", options=options, **about)
 
     def begin(self, lineage, kind, **fact):
         fact = {"lineage": list(lineage), "kind": kind, **fact}

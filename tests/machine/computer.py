@@ -8,9 +8,9 @@ from math import inf
 from opencode_permits._machine.costs import MB, Use
 from opencode_permits._machine.reading import Reading
 from opencode_permits._machine.system.source import Sample
-from opencode_permits._machine.trees import Tree
+from opencode_permits._machine.trees import Child, Tree
 from tests.harness.probe import peak
-from tests.harness.simulation import EmptyComputer, Machine, Shim, TestClock
+from tests.harness.simulation import PID, EmptyComputer, Machine, Shim, TestClock
 
 
 @dataclass
@@ -49,6 +49,7 @@ class Job:
     program: Program
     asked: float
     timeout: float = inf
+    tool: str = "shell"
     leases: list = field(default_factory=list)
     began: float | None = None
     ended: float = inf
@@ -79,6 +80,7 @@ class Computer(EmptyComputer):
         self.jobs = []
         self.looks = 0
         self.offered = set()
+        self.missing = set()
         self.answers = asyncio.Event()
         self.answers.set()
         self.machine = Machine(store_file, computer=self)
@@ -98,6 +100,15 @@ class Computer(EmptyComputer):
         job = Job(program, self.clock.now(), inf if program.detaches else timeout or inf)
         given = {"timeoutMs": timeout * 1000} if timeout else {}
         job.call = shim.begin([session], "call", tool="shell", command=line, **given)
+        return self._add(shim, job)
+
+    def use_tool(self, shim, tool, program, suffix=None):
+        """`program` is what opencode starts for the call."""
+        job = Job(program, self.clock.now(), tool=tool)
+        job.call = shim.begin(["root"], "call", tool=tool, suffix=suffix)
+        return self._add(shim, job)
+
+    def _add(self, shim, job):
         job.leases = [*shim.ancestors, job.call.id]
         job.call.add_done_callback(lambda call: call.exception() or self._start(job))
         self.jobs.append(job)
@@ -150,15 +161,23 @@ class Computer(EmptyComputer):
         used = sum(use.memory for _, use in self._alive(self.clock.now(), self.jobs))
         return int((self.megabytes - self.others) * MB - used)
 
-    async def look(self):
+    async def look(self, hosts):
         await self.answers.wait()
         self.looks += 1
-        trees = [
-            Tree(tuple(job.leases), True, 1, Use(use.memory, 0) if job.is_paused else use, (job,))
-            for job, use in self._alive(self.clock.now(), self.jobs)
-        ]
+        trees = [self._tree(job, use) for job, use in self._alive(self.clock.now(), self.jobs)]
+        trees = [tree for tree in trees if not tree.child or tree.child.of in hosts]
         memory = self.megabytes * MB, await self.free()
         return Sample(Reading(*memory, self.cores, self.pressure, self.swap * MB), trees)
+
+    def _tree(self, job, use):
+        use = Use(use.memory, 0) if job.is_paused else use
+        if job.tool == "shell":
+            return Tree(tuple(job.leases), True, 1, use, (job,))
+        child = Child(PID, self.clock.now() - job.began, job.tool == "grep")
+        return Tree((f"child {id(job)}",), False, 1, use, child=child)
+
+    async def all_exist(self, identity, path):
+        return self.missing.isdisjoint(identity.files)
 
     def keep_paused(self, processes):
         self.resume([job for job in self.jobs if job not in processes])

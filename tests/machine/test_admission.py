@@ -13,6 +13,14 @@ FOR_EVER = 10**6
 TINY = Program(megabytes=10, seconds=2, cores=0)
 
 
+async def knowing(computer, *lines, **options):
+    """A shim whose sidecar has seen each line run as an ordinary `Program`."""
+    shim = computer.shim(**options)
+    for line in lines:
+        await computer.finish([computer.run(shim, line, Program())])
+    return shim
+
+
 @pytest.mark.parametrize(
     "program",
     [Program(), Program(rise=3), Program(detaches=True)],
@@ -40,11 +48,12 @@ async def test_without_the_option_all_run_at_once_and_nothing_is_watched():
 
 
 @on_a_loop
-async def test_nine_unknown_programs_keep_a_budget_too():
+async def test_nine_unknown_programs_start_at_once_and_the_guard_holds_them_back():
     computer = Computer()
-    jobs = computer.run_many(computer.shim(machine=BUDGET), 9, Program(), line="hog{}")
+    jobs = computer.run_many(computer.shim(machine=BUDGET), 9, Program(rise=2), line="hog{}")
     await computer.finish(jobs)
-    assert computer.peak_megabytes(jobs) == 1200
+    assert max(job.waited for job in jobs) == 0
+    assert computer.peak_megabytes(jobs) < 2000
 
 
 @pytest.mark.parametrize("delay", [2, 20])
@@ -56,15 +65,6 @@ async def test_one_that_idles_and_then_grows_fits_once_it_has_been_seen(delay):
     jobs = computer.run_many(shim, 9, late)
     await computer.finish(jobs)
     assert computer.peak_megabytes(jobs) == 1200
-
-
-@on_a_loop
-async def test_waves_double_while_they_stay_small():
-    computer = Computer()
-    jobs = computer.run_many(computer.shim(machine=AUTO), 15, Program(10, 20, cores=0))
-    await computer.finish(jobs)
-    waves = [round(job.waited / 0.6) for job in jobs]
-    assert waves == [0] + [1] * 2 + [2] * 4 + [3] * 8
 
 
 @on_a_loop
@@ -91,29 +91,7 @@ async def test_a_run_that_failed_at_once_does_not_make_a_kind_light():
         assert computer.peak_megabytes(jobs) <= 1500
 
 
-@on_a_loop
-async def test_one_dear_run_of_a_kind_is_forgotten_after_many_cheap_ones():
-    computer = Computer()
-    shim, cheap = computer.shim(machine=BUDGET), Program(8, seconds=0.3)
-    for program in [Program(1200, seconds=30)] + [cheap] * 45:
-        await computer.finish([computer.run(shim, "python -c x", program)])
-    computer.run(shim, "cargo build", Program(1490, seconds=100))
-    await computer.pass_time(3)
-    assert await admitted(computer.run(shim, "python -c y", cheap).call) == [True]
-
-
-@on_a_loop
-async def test_a_command_that_cannot_be_seen_keeps_the_weight_that_was_guessed():
-    computer = Computer()
-    jobs = computer.run_many(computer.shim(machine=BUDGET), 6, Program(seconds=25), "sudo hog{}")
-    for job in jobs:
-        job.leases = ["lost"]
-    computer.jobs = []
-    await computer.finish(jobs)
-    assert computer.most_at_once(jobs) == 3
-
-
-@pytest.mark.parametrize(("priority", "most"), [("normal", 2), ("low", 10)])
+@pytest.mark.parametrize(("priority", "most"), [("normal", 1), ("low", 9)])
 @on_a_loop
 async def test_sessions_take_turns_when_commands_start_though_they_do_not_fit(priority, most):
     computer = Computer(megabytes=4000)
@@ -125,7 +103,8 @@ async def test_sessions_take_turns_when_commands_start_though_they_do_not_fit(pr
     await computer.pass_time(1)
     one = computer.run(other, "hog x.dat", Program(seconds=1), "other")
     await computer.finish([one])
-    assert most - 1 <= sum(job.began is not None and job.began < one.began for job in many) <= most
+    passers = [job for job in many if job.began and one.asked < job.began < one.began]
+    assert most - 1 <= len(passers) <= most
 
 
 @on_a_loop
@@ -145,14 +124,35 @@ async def test_a_waiter_for_a_named_pool_wastes_no_memory_and_does_not_starve():
     assert computer.peak_megabytes([build, *jobs]) <= 1500
 
 
+@pytest.mark.parametrize(("cores", "at_once"), [(1, 4), (40, 2)])
 @on_a_loop
-async def test_auto_allows_twice_the_cores():
+async def test_unknown_siblings_take_twice_the_cores_at_most(cores, at_once):
+    computer = Computer(cores=2)
+    program = Program(20, cores=cores)
+    jobs = computer.run_many(computer.shim(machine=AUTO), 12, program, timeout=10)
+    await computer.pass_time(3)
+    assert sum(job.began is not None for job in jobs) == at_once
+
+
+@pytest.mark.parametrize(("timeout", "at_once"), [(10, 3), (20, 7), (120, 12), (None, 12)])
+@on_a_loop
+async def test_known_siblings_wait_for_cores_only_to_save_their_timeouts(timeout, at_once):
     computer = Computer(cores=2)
     shim = computer.shim(machine=AUTO)
-    for line, cores, at_once in (("one {}.c", 1, 4), ("many {}.c", 40, 2)):
-        jobs = computer.run_many(shim, 12, Program(20, cores=cores), line)
+    await computer.finish(computer.run_many(shim, 1, Program(20)))
+    jobs = computer.run_many(shim, 12, Program(20), timeout=timeout)
+    await computer.pass_time(1)
+    assert sum(job.began is not None for job in jobs) == at_once
+
+
+@on_a_loop
+async def test_a_number_of_cores_is_a_limit_for_all_kinds_together():
+    computer = Computer()
+    shim = computer.shim(machine={"cpus": 3})
+    for _ in range(2):
+        jobs = computer.run_many(shim, 6, Program(20), "hog{}")
         await computer.finish(jobs)
-        assert computer.most_at_once(jobs) == at_once
+    assert computer.most_at_once(jobs) == 3
 
 
 @on_a_loop
@@ -183,49 +183,47 @@ async def test_under_pressure_only_one_heavy_command_runs():
 
 @pytest.mark.parametrize("how", ["&", "opencode killed", "sidecar restarted"])
 @on_a_loop
-async def test_what_is_left_running_counts_until_it_exits(how):
-    computer = Computer()
-    first = computer.shim(machine=BUDGET)
+async def test_what_is_left_running_counts_until_it_exits(how, tmp_path):
+    computer = Computer(store_file=tmp_path / "store.sqlite")
+    first = await knowing(computer, "hog", machine=BUDGET)
     left = computer.run(
         first, "daemon", Program(1300, seconds=8, detaches=how != "opencode killed")
     )
     await computer.pass_time(2)
     if how == "sidecar restarted":
-        computer.restart_sidecar()
-    job = computer.run(computer.shim(machine=BUDGET), "hog", Program())
+        computer.machine.store.close()
+        computer.restart_sidecar(tmp_path / "store.sqlite")
+    jobs = computer.run_many(computer.shim(machine=BUDGET), 2, Program(seconds=20), "hog")
     await settle()
     if how == "opencode killed":
         first.connection.close()
-    await computer.finish([job])
-    assert left.ended <= job.began < left.ended + 0.5
+    await computer.finish(jobs)
+    assert left.ended <= jobs[1].began < left.ended + 0.5
 
 
-@pytest.mark.parametrize("machine", [BUDGET, AUTO], ids=["leftovers", "other programs"])
+@pytest.mark.parametrize("machine", [BUDGET, AUTO])
 @on_a_loop
-async def test_one_heavy_command_waits_ten_seconds_at_most_and_then_not_at_all(machine):
+async def test_heavy_commands_go_one_by_one_past_a_server_that_fills_the_room(machine):
     computer = Computer(megabytes=2500)
     shim = computer.shim(machine=machine)
+    await computer.finish(computer.run_many(shim, 1, Program()))
     computer.run(shim, "daemon", Program(1300, FOR_EVER, cores=0, detaches=True))
-    await computer.pass_time(2)
+    await computer.pass_time(7)
     first, second = computer.run_many(shim, 2, Program())
     await computer.finish([first, second])
-    assert 9 < first.waited <= 10
-    assert first.ended + 9 < second.began <= first.ended + 10
-    await computer.pass_time(60)
-    jobs = computer.run_many(shim, 2, Program())
-    await computer.finish(jobs)
-    assert (jobs[0].waited, computer.most_at_once(jobs)) == (pytest.approx(0, abs=0.3), 1)
+    assert first.waited < 0.3
+    assert first.ended <= second.began < first.ended + 0.3
 
 
 @on_a_loop
 async def test_the_next_starts_when_every_holder_has_idled_for_thirty_seconds():
     computer = Computer()
-    shim = computer.shim(machine=BUDGET)
+    shim = await knowing(computer, "hog a.dat", machine=BUDGET)
     computer.run(shim, "waits", Program(1400, FOR_EVER, cores=0))
     await computer.pass_time(1)
     jobs = computer.run_many(shim, 2, Program(seconds=100))
     await computer.finish(jobs)
-    assert 30 <= jobs[0].began < 31
+    assert 29 <= jobs[0].waited < 30
     assert computer.most_at_once(jobs) == 1
 
 
@@ -235,10 +233,10 @@ async def test_the_next_starts_when_every_holder_has_idled_for_thirty_seconds():
 async def test_a_holder_that_polls_is_idle_and_one_that_works_in_fits_is_not(share, is_idle, seed):
     """On a crowded machine, a command that polls is often caught waiting for a core."""
     computer = Computer()
-    shim = computer.shim(machine=BUDGET)
+    shim = await knowing(computer, "hog a.dat", machine=BUDGET)
     computer.run(shim, "waits", Fitful(1400, FOR_EVER, share=share, seed=seed))
     await computer.pass_time(1)
-    job = computer.run(shim, "hog", Program())
+    job = computer.run(shim, "hog b.dat", Program())
     await computer.pass_time(60)
     assert (job.began is not None) == is_idle
 
@@ -247,7 +245,7 @@ async def test_a_holder_that_polls_is_idle_and_one_that_works_in_fits_is_not(sha
 async def test_an_excused_command_still_keeps_its_named_pool():
     computer = Computer()
     pools = {name: {"concurrency": 1, "commands": [name]} for name in "ab"}
-    shim = computer.shim(machine=BUDGET, pools=pools)
+    shim = await knowing(computer, *pools, "free", machine=BUDGET, pools=pools)
     for name in pools:
         await computer.machine.run(name)
     computer.run(shim, "waits", Program(1400, FOR_EVER, cores=0))
@@ -272,7 +270,7 @@ async def test_a_dev_server_weighs_only_what_it_uses():
 @on_a_loop
 async def test_a_background_watcher_that_fills_the_budget_fails_nothing():
     computer = Computer()
-    shim = computer.shim(machine=BUDGET)
+    shim = await knowing(computer, "hog", machine=BUDGET)
     watcher = computer.run(shim, "tsc --watch", Program(1400, FOR_EVER, cores=0.3))
     await computer.pass_time(1)
     shim.update(watcher.call, shell="sh_1")
@@ -282,16 +280,15 @@ async def test_a_background_watcher_that_fills_the_budget_fails_nothing():
 
 
 @on_a_loop
-async def test_a_busy_background_shell_fails_nothing_and_keeps_nobody_out_for_ever():
-    computer = Computer(cores=2)
-    shim = computer.shim(machine=AUTO)
-    for name in "ab":
-        busy = computer.run(shim, name, Program(300, FOR_EVER, cores=2))
-        await computer.pass_time(1)
-        shim.update(busy.call, shell=name)
+async def test_a_busy_background_shell_keeps_nobody_from_a_number_of_cores_for_ever():
+    computer = Computer()
+    shim = await knowing(computer, "hog", machine={"cpus": 2})
+    busy = computer.run(shim, "miner", Program(300, FOR_EVER, cores=2))
+    await computer.pass_time(1)
+    shim.update(busy.call, shell="sh_1")
     job = computer.run(shim, "hog", Program())
-    await computer.finish([job], within=330)
-    assert job.waited > 120
+    await computer.finish([job], within=80)
+    assert job.waited > 10
 
 
 @on_a_loop
@@ -333,7 +330,6 @@ async def test_a_machine_that_does_not_answer_holds_nothing_up_for_ever():
     shim = computer.shim(machine=AUTO)
     jobs = computer.run_many(shim, 3, Program())
     await computer.finish(jobs, within=30)
-    assert computer.most_at_once(jobs) == 1
     assert "cannot measure the machine" in str(shim.heard)
 
 
@@ -369,7 +365,8 @@ async def test_costs_outlast_the_sidecar_until_a_reset(tmp_path):
 @on_a_loop
 async def test_an_edit_to_the_options_reaches_running_and_queued_commands():
     computer = Computer()
-    shim = computer.shim()
+    shim = await knowing(computer, "hog", machine=BUDGET)
+    shim.configure({})
     computer.run(shim, "big", Program(1300, seconds=100))
     await computer.pass_time(1)
     shim.configure({"machine": BUDGET})

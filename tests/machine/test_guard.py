@@ -199,6 +199,7 @@ async def test_the_usual_floor_allows_for_swap_and_zero_is_never(options, swap, 
 async def test_after_a_stop_the_next_run_starts_alone_and_the_one_after_does_not():
     computer = Computer()
     shim = computer.shim(machine={"memory": "8GB", "maxCommandMemory": "600MB"})
+    await computer.finish([computer.run(shim, "other", Program())])
     [job] = computer.run_many(shim, 1, LEAK)
     await computer.finish([job])
     assert 600 < computer.peak_megabytes([job]) < 750
@@ -273,3 +274,73 @@ async def test_a_command_that_has_just_ended_is_not_called_a_leftover():
     shim = computer.shim(machine={"memory": "300MB"})
     await computer.finish(computer.run_many(shim, 6, Program(seconds=1.1)))
     assert "left running" not in str(shim.heard)
+
+
+ORDINARY = {"memory": "auto"}
+
+
+@on_a_loop
+async def test_a_slow_leak_is_stopped_on_a_machine_that_another_program_has_filled():
+    computer = Computer(megabytes=8000)
+    leak = Program(8000, seconds=1000, rise=1000, detaches=True)
+    job = computer.run(computer.shim(machine=ORDINARY), "node server.js", leak)
+    await computer.pass_time(20)
+    computer.others = 7400
+    await computer.pass_time(50)
+    assert job.fate == "stopped"
+
+
+@on_a_loop
+async def test_a_leak_is_stopped_before_a_large_server_that_has_grown_a_little():
+    class Server(Program):
+        def use(self, age):
+            return Program(2000 + 150 * (age > 31)).use(age)
+
+    computer = Computer(megabytes=8000)
+    computer.others, shim = 4300, computer.shim(machine=ORDINARY)
+    server = computer.run(shim, "npm run dev", Server(seconds=10**6, detaches=True))
+    await computer.pass_time(30)
+    leak = computer.run(shim, "pytest", Program(10_000, seconds=10, rise=10))
+    await computer.pass_time(15)
+    assert (server.fate, leak.fate) == ("finished", "stopped")
+
+
+@on_a_loop
+async def test_a_command_of_its_usual_size_is_not_stopped_under_the_floor():
+    computer = Computer()
+    shim, usual = computer.shim(machine=ORDINARY), Program(300, rise=1)
+    await computer.finish([computer.run(shim, "pytest", usual)])
+    computer.others = 15_520
+    await computer.finish([job := computer.run(shim, "pytest", usual)])
+    assert job.fate == "finished"
+
+
+@on_a_loop
+async def test_many_small_commands_cannot_fill_the_machine_together():
+    computer = Computer(megabytes=4000)
+    program = Program(240, seconds=30, delay=2, rise=3)
+    jobs = computer.run_many(computer.shim(machine=ORDINARY), 20, program, timeout=120)
+    await computer.pass_time(25)
+    assert await computer.free() > 0
+    assert [job.fate for job in jobs].count("finished") >= 15
+
+
+@on_a_loop
+async def test_a_pause_leaves_a_first_run_most_of_its_timeout():
+    computer = Computer()
+    shim = computer.shim(machine={"memory": "1000MB"})
+    computer.run(shim, "make", Program(900, seconds=300))
+    await computer.pass_time(3)
+    job = computer.run(shim, "pytest", Program(700, seconds=105, rise=3), timeout=120)
+    await computer.finish([job])
+    assert (bool(job.pauses), job.fate) == (True, "finished")
+
+
+@on_a_loop
+async def test_a_job_that_a_later_release_stored_does_not_stop_a_start(tmp_path):
+    computer = Computer(store_file=tmp_path / "store.sqlite")
+    row = ["hog", "/project", "root", {"laterOption": 1}, 0, 0, False]
+    computer.machine.store.keep("job", "id", row, lasts=1000)
+    computer.machine.store.close()
+    computer.restart_sidecar(tmp_path / "store.sqlite")
+    assert computer.machine.services.machine.guard.jobs == {}

@@ -25,13 +25,16 @@ def is_paused(process):
     return process.status() == psutil.STATUS_STOPPED
 
 
-def test_a_watchdog_that_was_killed_is_replaced_and_resumes_when_its_input_ends(sleeper):
+def test_a_watchdog_that_dies_ends_the_pause_and_the_next_resumes_when_its_input_ends(sleeper):
     signals = Signals()
     assert signals.keep_paused([sleeper])
     until(lambda: is_paused(sleeper))
     signals._watchdog.kill()
     signals._watchdog.wait()
+    assert not signals.keep_paused([sleeper])
+    until(lambda: not is_paused(sleeper))
     assert signals.keep_paused([sleeper])
+    until(lambda: is_paused(sleeper))
     signals._watchdog.stdin.close()
     until(lambda: not is_paused(sleeper))
 

@@ -2,6 +2,6 @@
 
 `claims.py` says which pools a call or a subagent needs, and `globs.py` whether a shell line matches
 a named pool. `admission.py` then has the call wait for them, always in this order: its step, its
-subagent's slot, its shared pools, and its local pools together with memory and cores. Because all
+subagent's slot, its shared pools, its local pools, and last its memory and cores. Because all
 work keeps one order, the work of one opencode cannot deadlock.
 """

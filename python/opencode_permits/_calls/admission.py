@@ -7,7 +7,7 @@ from .._config.options import CONTAINER_TOOLS, SUBAGENT_TOOLS, Options
 from .._facts import Call, Fact, Subagent
 from .._ledger import Claims
 from .._pools import Sharing
-from .._scheduler import Scheduler, Work
+from .._scheduler import Scheduler, Stage, Work
 from . import claims
 from .background_shells import BackgroundShells
 from .subagents import Subagents
@@ -23,24 +23,15 @@ class Project(Protocol):
     @property
     def facts(self) -> Mapping[Work, Fact]: ...
 
-    def weigh(self, work: Work) -> None:
-        """The call is about to queue for its local pools."""
-
-
-class Machine(Protocol):
-    """A command takes its memory and cores in the same stage as its named pools."""
-
-    def claims(self, work: Work) -> Claims: ...
-
-    def started(self, work: Work) -> None: ...
+    async def take_machine(self, work: Work) -> Stage | None:
+        """Wait for the call's memory and cores."""
 
 
 class Calls:
-    def __init__(self, scheduler: Scheduler, project: Project, machine: Machine) -> None:
+    def __init__(self, scheduler: Scheduler, project: Project) -> None:
         self.subagents = Subagents(scheduler)
         self._scheduler = scheduler
         self._project = project
-        self._machine = machine
         self._shells = BackgroundShells(scheduler, project.facts)
 
     async def admit(self, work: Work, call: Call) -> None:
@@ -57,8 +48,7 @@ class Calls:
             return project.sharing.of(named)
 
         def local() -> Claims:
-            named = claims.pool_claims(project.options, project.folder, latest())
-            return named + self._machine.claims(work)
+            return claims.pool_claims(project.options, project.folder, latest())
 
         await self._scheduler.take(work, lambda: claims.step_claims(project.options, latest()))
         if call.tool in SUBAGENT_TOOLS and not call.background:
@@ -70,11 +60,13 @@ class Calls:
         while True:
             if not call.shell:
                 await self.subagents.take_slot(call.session, work)
-            stages = await self._scheduler.take_pools(
-                work, shared, local, before_local=lambda: project.weigh(work)
-            )
-            if stages and (call.shell or self.subagents.has_slot(call.session)):
-                self._machine.started(work)
+            if not (stages := await self._scheduler.take_pools(work, shared, local)):
+                continue
+            is_fresh = True
+            if last := await project.take_machine(work):
+                stages.append(last)
+                is_fresh = not last.waited or await self._scheduler.may_start(stages)
+            if is_fresh and (call.shell or self.subagents.has_slot(call.session)):
                 return
             # While this call waited, its shared permits went stale, or its subagent's slot was
             # taken back to end a deadlock. To wait for either with the pools in hand would be the

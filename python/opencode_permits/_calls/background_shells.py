@@ -50,7 +50,7 @@ class BackgroundShells:
         for waiter in filter(lambda stage: stage.waiting, waiters):  # a failure may grant others
             pools = tuple(self._scheduler.blocked_by(waiter))
             if all(pool.key.gives_way for pool in pools):
-                continue  # The user set no such limit, and it makes way by itself.
+                continue  # These pools let a waiter through in the end, so it need not fail.
             if blockers := own_shells_behind(pools, waiter.work.about.root):
                 self._blocked_since[waiter] = earlier.get(waiter, now)
                 if now - self._blocked_since[waiter] >= PATIENCE:

@@ -72,7 +72,7 @@ def _work_of(entry: Json) -> object:
 
 def is_worth_showing(pool: Json) -> bool:
     """Every session has a pool for its step, and the rows of its calls already say all about it."""
-    return pool.get("shortName") not in ("step", "new-command") or pool["overridden"]
+    return pool.get("shortName") not in ("step", "new-command", "cpus:kind") or pool["overridden"]
 
 
 def fullness(pool: Json) -> str:

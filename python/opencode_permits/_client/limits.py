@@ -7,13 +7,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import psutil
-
 from .._config.installed import installed_host, remembered_host
 from .._config.paths import CONTENT_VARIABLE, FOLDER_VARIABLE
 from .._config.shared import URL_VARIABLE
 from .._errors import PermitsError
-from .._machine.system import cgroups
+from .._machine.system import cgroups, memory
 
 if TYPE_CHECKING:
     from .._config.reading import Ask
@@ -76,5 +74,4 @@ def _shares(*_key: object) -> bool:
 
 def usable_memory(root: Path = cgroups.ROOT) -> int:
     """The machine's memory, or the bound on this process's cgroup or an ancestor if lower."""
-    memory = psutil.virtual_memory()
-    return cgroups.memory(memory.total, memory.available, root)[0]
+    return memory.total_and_free(root)[0]

@@ -156,7 +156,7 @@ class MachineOptions(Model):
         | Literal["auto"],
         _fix('use a number of cores, or "auto", or 0 for no limit'),
     ] = 0
-    """The cores that agents' commands share. "auto" is twice the machine's."""
+    """The cores that agents' commands share. Under "auto", one waits only if it would time out."""
     reserve: Size = "1GiB"
     """What a `memory` of "auto" leaves free."""
     floor: Annotated[

@@ -22,7 +22,8 @@ _PHRASES: dict[type[PoolKey], str] = {
     pools.Budget: "memory",
     pools.FreeMemory: "free memory",
     pools.Cores: "cores",
-    pools.Wave: "the first of its kind to be measured",
+    pools.KindCores: "cores, so as not to time out",
+    pools.NewKind: "the first of its kind",
     Lent: "the permit that it was started under",
 }
 

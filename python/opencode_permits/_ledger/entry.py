@@ -85,7 +85,7 @@ class Entry:
     filed_under: float | None = field(default=None, init=False)
     """The deadline by which the ledger has sorted it. Renewals may have moved the real one on."""
     withheld: bool = field(default=False, kw_only=True)
-    """It stands in line as any waiter does, but is not granted even if it is seated."""
+    """It keeps its place and its room, but waits for the shared server's grant."""
 
     def place(self) -> tuple[Rank, int]:
         """Every pool sorts by this, so no two waiters can each be ahead of the other."""

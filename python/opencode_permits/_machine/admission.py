@@ -7,26 +7,25 @@ hands them to the scheduler as one change. So when a call ends, its weight passe
 spent with no grant in between, and only the next sample says whether it has really gone.
 """
 
-from collections.abc import Callable
-from functools import cache, partial
-from typing import Protocol
+import asyncio
+from functools import cache
 
-from .._config.options import MachineOptions, size_in_bytes
+from .._config.options import size_in_bytes
 from .._facts import Call
-from .._ledger import Claims, PoolKey, Room
-from .._pools import MACHINE_POOLS
-from .._scheduler import Alarm, Scheduler, Work
+from .._pools import BUDGET, FREE_MEMORY, MACHINE_POOLS
+from .._scheduler import Alarm, Priority, Scheduler, Stage, Work
 from .._store.store import Store
-from .command import Command
+from .command import TRIAL, Command, Project
 from .commands import Commands
-from .expectations import Costs, Name
+from .expectations import Costs
 from .guard.job import State
 from .guard.keeper import Guard
-from .guard.telling import Audience
-from .impasse import Impasse
+from .names import Identity, Name
+from .passing import excuse
 from .reading import Reading
-from .rooms import machine_rooms, wave_rooms
+from .rooms import kind_rooms, machine_rooms
 from .system.source import Sample, Source
+from .tools import kind_of_tool
 from .trees import Tree
 from .watch import PATIENCE, Watch
 
@@ -35,12 +34,17 @@ _TICK = 0.2
 _YOUNG = 10.0
 _QUIET_TICK = 1.0
 _LEFTOVERS_TICK = 5.0
-_STALE_AFTER = 1.0
 
 
-class Project(Audience, Protocol):
-    def warn(self, message: str) -> None:
-        """Unlike `alert`, it says the same thing only once."""
+def identify(call: Call, project: Project) -> Identity:
+    """Its kind is empty if the call takes no part of the machine."""
+    if call.deferred or not project.options.machine.is_on:
+        return Identity()
+    if call.command is None:
+        return Identity(kind_of_tool(call) or "")
+    from .kinds import kind_of  # loads a parser, which would slow the sidecar's start
+
+    return kind_of(call.command, project.folder, call.workdir)
 
 
 class MachinePools:
@@ -48,26 +52,27 @@ class MachinePools:
         self.repository_of = source.repository_of
         self._scheduler = scheduler
         self._clock = scheduler.clock
-        self._watch = Watch(self._clock, source, self._sampled)
+        self._source = source
+        self._watch = Watch(self._clock, source, self._hosts, self._sampled)
         self._costs = Costs(store)
         self._commands = Commands(self._costs)
-        self._projects: dict[Project, MachineOptions] = {}
+        self._projects: set[Project] = set()
         self.guard = Guard(scheduler, store, self._costs, source, anyone=self)
-        self._guard_later: dict[Work, Callable[[], None]] = {}
+        self._checks: dict[str, asyncio.Task[None]] = {}
         self._reading: Reading | None = None
         self._closed_until: float | None = None
-        self._impasse = Impasse(scheduler, self._commands)
-        self._rooms: dict[PoolKey, Room] = {}
         self._next_tick: Alarm | None = None
         if self.guard.jobs:
             self._tick_soon()
 
-    def configure(self, project: Project, options: MachineOptions | None) -> None:
-        """None when the project has gone."""
-        self._projects.pop(project, None)
-        if options and options.is_on:
-            self._projects[project] = options
-            self._watch.at_once()  # so that its first command can tell how long memory has been low
+    def open(self, project: Project) -> None:
+        """Call after each change to its options too."""
+        self._projects.add(project)
+        if project.options.machine.is_on:
+            self._watch.at_once()  # so that its first command need not wait for psutil to load
+
+    def close(self, project: Project) -> None:
+        self._projects.discard(project)
 
     def alert(self, message: str) -> None:
         for project in self._projects:
@@ -78,51 +83,44 @@ class MachinePools:
         for project in self._projects:
             project.note(session, id, text)
 
-    def track(
-        self, work: Work, call: Call, name: Name, options: MachineOptions, project: Project
-    ) -> None:
-        """Call before a call's `claims` are asked for, and after any change to it or its options.
+    async def admit(self, work: Work, call: Call, project: Project) -> Stage | None:
+        """The last stage of a call. Call `started` afterwards, unless the stage is given back."""
+        command = self._commands.of(work) or self._add(work, call, project)
+        # A shell command keeps even an empty stage, since its kind may yet prove heavy.
+        if command is None or not (command.claims or command.is_shell):
+            return None
+        stage = self._scheduler.ask(work, lambda: command.claims, held=work.already_running)
+        if stage.waiting:
+            self._make_way()
+        await self._scheduler.wait(work, stage)
+        return stage
 
-        `name` has no kind if the call takes no part of the machine.
-        """
-        command = self._commands.of(work)
-        if command and command.kind.name != name:
-            self._commands.remove(command)
-            command = None
-        if command:
-            command.call, command.options = call, options
-            command.weigh(self._clock.now(), self._commands.sampled_at)
-        elif name.kind:
-            command = Command(work, self._commands.kind(name), call, options, project.warn)
-            command.teaches = not (work.admitted or work.already_running)
-            command.alone = self._costs.was_stopped(name)
-            self._commands.add(command, self._clock.now())
-            if command.holds_machine:
-                self._close_if_stale()
-            if work.admitted:
-                self._commands.start(command, self._clock.now())
-            self._changed(command)
-        self._guard_later.pop(work, None)
-        if call.deferred or (call.command is None and work.id not in self.guard.jobs):
-            self.guard.ended(str(work.id))
-        elif work.admitted:
-            self._guard(work, call, name, options, project)
-        else:
-            self._guard_later[work] = partial(self._guard, work, call, name, options, project)
-
-    def claims(self, work: Work) -> Claims:
-        command = self._commands.of(work)
-        return command.claims if command else ()
-
-    def started(self, work: Work) -> None:
+    def started(self, work: Work, call: Call, project: Project) -> None:
         if command := self._commands.of(work):
             self._commands.start(command, self._clock.now())
             self._changed(command)
-        if guard := self._guard_later.pop(work, None):
-            guard()
+            if command.is_trial:
+                self._clock.call_later(TRIAL, self._watch.at_once)
+        self._guard(work, call, project)
+
+    def update(self, work: Work, call: Call, project: Project) -> None:
+        """Call after any change to a call or to its options, and then refresh its work."""
+        command = self._commands.of(work)
+        if command and not identify(call, project).kind:
+            self._commands.remove(command)
+            command.claims = ()
+        elif command:
+            if command.run and command.call.prompting:  # A person's time is no part of its cost.
+                command.run.skip_to(self._clock.now())
+            command.call = call
+            self._commands.weigh(command, self._clock.now())
+        elif work.admitted and (added := self._add(work, call, project)):
+            self._scheduler.ask(work, lambda: added.claims, held=True)
+            self._commands.start(added, self._clock.now())
+        if work.admitted:
+            self._guard(work, call, project)
 
     def ended(self, work: Work) -> None:
-        self._guard_later.pop(work, None)
         if work.id in self.guard.jobs:
             self.guard.ended(str(work.id))
             self._tick_soon()
@@ -131,7 +129,7 @@ class MachinePools:
             self._commands.remove(command)
         elif command:
             command.over_at = self._clock.now()
-            if command.claims and self._commands.any_queued:
+            if (command.claims or command.is_trial) and self._commands.queued:
                 self._watch.at_once()
             self._changed(command)
 
@@ -140,19 +138,55 @@ class MachinePools:
         if name in MACHINE_POOLS:
             self._costs.forget()
             for kind in self._commands.kinds():
-                kind.usual = None
+                kind.known = None
 
-    def _guard(
-        self, work: Work, call: Call, name: Name, options: MachineOptions, project: Project
-    ) -> None:
-        self.guard.follow(work, call, name, options, project)
-        if name.kind:
+    def _add(self, work: Work, call: Call, project: Project) -> Command | None:
+        identity, now = identify(call, project), self._clock.now()
+        if not identity.kind:
+            return None
+        name = identity.name_in(project.repository)
+        if not identity.files:
+            self._costs.confirm(name)
+        elif self._costs.public(name) != name.kind and name.kind not in self._checks:
+            self._checks[name.kind] = asyncio.create_task(self._confirm(name, identity, project))
+        command = Command(work, self._commands.kind(name), call, project, asked=now)
+        command.teaches = not (work.admitted or work.already_running)
+        command.is_urgent = self._scheduler.priority_of(work) is Priority.HIGH
+        command.alone = self._costs.was_stopped(name)
+        self._commands.add(command, now)
+        if command.is_shell or command.claims:
+            self._close_if_stale()
+        self._changed(command)
+        return command
+
+    async def _confirm(self, name: Name, identity: Identity, project: Project) -> None:
+        """No command waits for this, since a disk can be slow. Only storing its kind does."""
+        try:
+            if await self._source.all_exist(identity, project.path):
+                self._costs.confirm(name)
+        finally:
+            del self._checks[name.kind]
+
+    def _guard(self, work: Work, call: Call, project: Project) -> None:
+        if call.deferred or (call.command is None and work.id not in self.guard.jobs):
+            self.guard.ended(str(work.id))
+            return
+        command = self._commands.of(work)
+        name = command.kind.name if command else Name("", project.repository)
+        self.guard.follow(work, call, name, project.options.machine, project)
+        if command:
             self._watch.beware(self.guard.margin())
         if self.guard.jobs:
             self._tick_soon()
 
+    def _hosts(self) -> set[int]:
+        """The opencodes that may have started a process for a tool."""
+        tools = (each for each in self._commands.started.values() if not each.is_shell)
+        return {each.project.pid for each in tools if each.project.pid}
+
     def _changed(self, command: Command) -> None:
-        if command.claims:  # A light one can wait for the next tick. Hundreds may come at once.
+        # A light one can wait for the next tick. Hundreds may come at once.
+        if command.claims or command.is_trial:
             self._review()
         self._tick_soon()
 
@@ -164,7 +198,7 @@ class MachinePools:
     def _close_if_stale(self) -> None:
         """Nothing is sampled while no command runs, and the machine may have filled since."""
         now = self._clock.now()
-        if now - self._commands.sampled_at > _STALE_AFTER and self._closed_until is None:
+        if now - self._commands.sampled_at > _QUIET_TICK and self._closed_until is None:
             self._closed_until = now + PATIENCE
             self._watch.at_once()
 
@@ -176,7 +210,9 @@ class MachinePools:
         now = self._clock.now()
         if trouble := self._watch.trouble():
             for command in self._commands:
-                command.warn(f"cannot measure the machine ({trouble}), so commands weigh a guess")
+                command.project.warn(
+                    f"cannot measure the machine ({trouble}), so it is not guarded"
+                )
         self.guard.review()
         self._review()
         self._make_way()
@@ -190,7 +226,7 @@ class MachinePools:
         jobs = self.guard.jobs.values()
         runs = [job.run for job in jobs] + [c.run for c in self._commands.started.values() if c.run]
         is_young = any(now - run.began < _YOUNG for run in runs)
-        if is_young or self._commands.any_queued or self.guard.is_acting:
+        if is_young or self._commands.queued or self.guard.is_acting:
             return _TICK
         if self._commands or not all(job.is_leftover(now) for job in jobs):
             return _QUIET_TICK
@@ -212,29 +248,27 @@ class MachinePools:
         self._watch.beware(self.guard.margin())
         if self.guard.is_acting:
             self._tick_soon()
-        self._impasse.sample(self._review(), at)
+        self._review()
         self._make_way()
 
-    def _review(self) -> dict[PoolKey, Room]:
+    def _review(self) -> None:
         for id, command in self._commands.started.items():
             if job := self.guard.jobs.get(str(id)):
                 command.is_paused, command.was_stopped = job.state is State.PAUSED, bool(job.stop)
         changed = self._commands.review(self._clock.now())
-        reserves = (each.reserve for each in self._projects.values() if each.memory == "auto")
+        options = (project.options.machine for project in self._projects)
+        reserves = (each.reserve for each in options if each.memory == "auto")
         reserve = max(reserves, key=size_in_bytes, default="0KB")
         rooms = machine_rooms(self._commands, self._reading, reserve)
         if self._is_closed:
-            for pool in MACHINE_POOLS:
+            for pool in (BUDGET, FREE_MEMORY):
                 rooms[pool] = rooms[pool]._replace(ceiling=0, note="while the machine is measured")
-        self._rooms = rooms | wave_rooms(self._commands)
-        self._scheduler.set_rooms(self, self._rooms, changed)
-        return rooms
+        rooms |= kind_rooms(self._commands, self._clock.now())
+        self._scheduler.set_rooms(self, rooms, changed)
 
     def _make_way(self) -> None:
-        """Widen the rooms for an instant, for commands that would otherwise wait for too long.
-
-        The ledger then chooses who goes, so the order of waiters holds here as anywhere.
-        """
         if not self._is_closed:
-            for wider in self._impasse.ways_out(self._rooms):
-                self._scheduler.set_rooms(self, {**self._rooms, **wider})
+            excused, now = excuse(self._scheduler, self._commands), self._clock.now()
+            for command in excused:
+                self._commands.weigh(command, now)
+            self._scheduler.refresh(command.work for command in excused)

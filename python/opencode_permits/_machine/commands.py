@@ -3,21 +3,26 @@
 from collections.abc import Callable, Iterator
 
 from .._scheduler import Id, Work
-from .command import Command
+from .command import TRIAL, Command
 from .costs import Use, total
-from .expectations import Costs, Kind, Name
+from .expectations import Costs, Kind
+from .names import Name
 from .system.source import Sample
+from .tools import Helpers
 from .trees import Tree, share_out
+from .watch import PATIENCE
 
 
 class Commands:
     def __init__(self, costs: Costs) -> None:
         self.started: dict[Id, Command] = {}
+        self.queued: dict[Work, Command] = {}
         self.rest = Use()
         """What light commands and leftovers use."""
         self.sampled_at = float("-inf")
+        self.cores = 0.0
         self._costs = costs
-        self._queued: dict[Work, Command] = {}
+        self._helpers = Helpers()
         self._kinds: dict[Name, Kind] = {}
         self._members: dict[Kind, set[Command]] = {}
 
@@ -26,76 +31,88 @@ class Commands:
 
     def __iter__(self) -> Iterator[Command]:
         yield from self.started.values()
-        yield from self._queued.values()
-
-    @property
-    def any_queued(self) -> bool:
-        return bool(self._queued)
+        yield from self.queued.values()
 
     def of(self, work: Work) -> Command | None:
-        command = self._queued.get(work) or self.started.get(work.id)
+        command = self.queued.get(work) or self.started.get(work.id)
         return command if command and command.work is work else None
 
     def kinds(self) -> list[Kind]:
         return list(self._kinds.values())
 
     def kind(self, name: Name) -> Kind:
-        return self._kinds.get(name) or Kind(name, self._costs.of(name))
+        return self._kinds.get(name) or self._costs.kind(name)
 
     def add(self, command: Command, now: float) -> None:
-        self._kinds[command.kind.name] = command.kind
-        self._members.setdefault(command.kind, set()).add(command)
-        self._queued[command.work] = command
-        command.weigh(now, self.sampled_at)
+        kind = self._kinds[command.kind.name] = command.kind
+        members = self._members.setdefault(kind, set())
+        # Most tools start nothing, and must not wait to find that out.
+        kind.is_untried &= command.is_shell and command.teaches
+        command.is_trial = kind.is_untried and not members
+        members.add(command)
+        self.queued[command.work] = command
+        self.weigh(command, now)
+
+    def weigh(self, command: Command, now: float) -> bool:
+        return command.weigh(now, self.sampled_at, self.cores)
 
     def start(self, command: Command, now: float) -> None:
-        # Work is resent under its old id, as by an opencode that was frozen.
+        # Work is sent again under its old id, as by an opencode that was frozen.
         if earlier := self.started.get(command.work.id):
             self.remove(earlier)
-        self.started[command.work.id] = self._queued.pop(command.work)
+        self.started[command.work.id] = self.queued.pop(command.work)
         command.start(now)
 
     def remove(self, command: Command) -> None:
-        if self._queued.pop(command.work, None) is None:
+        if self.queued.pop(command.work, None) is None:
             del self.started[command.work.id]
-        command.stop()
+        if command.run:
+            command.kind.runs.remove(command.run)
         self._members[command.kind].remove(command)
         if not self._members[command.kind]:
             del self._members[command.kind], self._kinds[command.kind.name]
 
     def sample(self, sample: Sample, at: float, is_ours: Callable[[Tree], bool]) -> None:
-        self.sampled_at = at
-        trees, rest = share_out(sample.trees, self.started)
+        self.sampled_at, self.cores = at, sample.reading.cores
+        tools = [command for command in self.started.values() if not command.is_shell]
+        trees, rest = share_out(self._helpers.assign(sample.trees, tools, at), self.started)
         self.rest = total(tree.use for tree in rest if is_ours(tree))
+        wanted = self.rest.cores + sum(tree.use.cores for tree in trees.values())
         for id, command in list(self.started.items()):
             tree = trees.get(str(id))
-            command.sample(tree, sample.reading.cores, at)
-            if tree is None and command.over_at is not None and command.over_at <= at:
-                self._finish(command)
+            # Beside others it gets its share of the cores, where by itself it would get them all.
+            alone = max(tree.use.cores, self.cores) if tree else self.cores
+            command.sample(tree, self.cores, max(wanted / alone, 1), at)
+            if command.over_at is not None and command.over_at <= at:
+                if tree is None:
+                    self._finish(command)
+                elif not command.is_shell:  # Such as a language server, which an edit only woke.
+                    self.remove(command)
 
     def review(self, now: float) -> list[Work]:
         """Weigh the commands again. Returns the work of those whose claims have changed."""
         for command in list(self.started.values()):
-            if command.run and command.is_new and not command.run.is_new(now):
-                command.is_new = False
-                command.kind.has_watched(command.run)
-            if command.run and command.has_lingered(now):
-                self.rest = total([self.rest, command.run.use])
-                self._finish(command)
+            if run := command.run:
+                if self.sampled_at >= run.began + TRIAL or now >= run.began + PATIENCE:
+                    command.is_trial = False
+                if command.over_at is not None and command.is_leftover(now):
+                    self.rest = total([self.rest, run.use])
+                    self._finish(command)
         # There may be very many waiters, and each weighs only what is expected of its kind.
         due = set(self.started.values())
-        for kind in self._kinds.values():
-            if kind.review():
-                due |= self._members[kind]
-        return [command.work for command in due if command.weigh(now, self.sampled_at)]
+        for kind, members in self._members.items():
+            was_untried = kind.is_untried
+            kind.is_untried = was_untried and any(member.is_trial for member in members)
+            if kind.review() or was_untried != kind.is_untried:
+                due |= members
+        return [command.work for command in due if self.weigh(command, now)]
 
     def _finish(self, command: Command) -> None:
-        kind = command.kind
-        if command.run and command.is_new:
-            kind.has_watched(command.run)
+        kind, cost = command.kind, command.cost()
         if command.alone and not command.was_stopped:
             self._costs.survived(kind.name)
-        if cost := command.cost():
-            self._costs.learn(kind.name, cost)
-            kind.usual = self._costs.of(kind.name)
+        # A tool that has never been heavy has nothing to correct, and there are many of them.
+        if cost and command.run and (command.is_shell or kind.known or not cost.is_light):
+            self._costs.learn(kind.name, cost, command.run.watched_for)
+            kind.known = self._costs.of(kind.name)
         self.remove(command)

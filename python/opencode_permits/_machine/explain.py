@@ -8,8 +8,8 @@ from .._home import store_file
 from .._pools import BUDGET, CORES, FREE_MEMORY
 from .._store.store import ReadOnlyStore
 from .._text import duration
-from .costs import GUESS, MB
-from .expectations import Costs, Name
+from .costs import HEAVY_MEMORY, MB
+from .expectations import Costs
 from .kinds import kind_of
 from .system.checkouts import repository_of
 
@@ -18,31 +18,29 @@ def explain_cost(options: MachineOptions, line: str) -> Iterator[str]:
     if not options.is_on:
         yield 'Memory and cores are not limited or measured here; {"auto": true} would do both.'
         return
-    if (kind := kind_of(line)) is None:
+    if not (identity := kind_of(line, str(Path.cwd()))).kind:
         yield "It is on the list of light commands, so it never waits for memory or cores."
         return
-    name, store = Name(kind, repository_of(str(Path.cwd()))), ReadOnlyStore(store_file())
-    cost = Costs(store).of(name)
-    yield f"Its kind is `{kind}`, in {name.repository}."
+    name, store = identity.name_in(repository_of(str(Path.cwd()))), ReadOnlyStore(store_file())
+    known = Costs(store).of(name)
+    yield f"Its kind is `{name.kind}`, in {name.repository}."
     if store.trouble:
         yield f"Warning: {store.trouble}."
-    if cost is None:
-        yield (
-            f"None has been measured. The first is taken to need {GUESS.memory / MB:.0f} MB and one"
-            " core, and others of its kind start in waves."
-        )
-    else:
-        yield (
-            f"Expected: {cost.memory / MB:,.0f} MB at its peak and {cost.cores:.1f} cores, for"
-            f" {duration(cost.seconds * 1000)}, by {cost.runs} run{'s' * (cost.runs > 1)}."
-        )
-    if cost and cost.is_light:
-        yield "That is light, so it never waits for memory or cores."
+    if known is None:
+        yield "No cost is stored for it. The first starts at once, and others follow what it shows."
         return
-    if options.memory == "auto":
+    cost, runs = known
+    yield (
+        f"Expected: {cost.memory / MB:,.0f} MB at its peak and {cost.cores:.1f} cores, for"
+        f" {duration(cost.seconds * 1000)}, by {runs} run{'s' * (runs > 1)}."
+    )
+    if cost.is_light:
+        yield "That is light, so it never waits for memory or cores."
+    if cost.memory >= HEAVY_MEMORY and options.memory == "auto":
         yield f"It takes the pool {FREE_MEMORY} (what is free, less {options.reserve})."
-    elif options.memory:
+    elif cost.memory >= HEAVY_MEMORY and options.memory:
         yield f"It takes the pool {BUDGET} ({options.memory})."
-    if options.cpus:
-        cores = "twice the cores" if options.cpus == "auto" else f"{options.cpus:g} cores"
-        yield f"It takes the pool {CORES} ({cores})."
+    if cost.is_busy and options.cpus == "auto":
+        yield "It waits for cores only where it would otherwise time out."
+    elif cost.is_busy and options.cpus:
+        yield f"It takes the pool {CORES} ({options.cpus:g} cores)."

@@ -43,6 +43,14 @@ _GIT = """
     rev-list rev-parse rm shortlog show show-ref stash status switch symbolic-ref tag worktree
 """
 
+# These runners start a program as the shell would. The others may mean a script by the same word.
+_WRAPPERS = """
+    builtin busybox caffeinate call cmd command cross-env direnv doas env eval exec flock
+    invoke-expression ionice nice nohup opencode-permits pwsh rtk setsid sh start start-process
+    stdbuf sudo taskset time timeout watch xargs xvfb-run
+"""
+WRAPPERS = frozenset(_WRAPPERS.split())
+
 _LIGHT = frozenset(f"{_BUILTINS} {_FILES} {_TEXT} {_SYSTEM} {_WINDOWS}".split())
 _LIGHT_SUBCOMMANDS = {
     "git": frozenset(_GIT.split()),
@@ -67,12 +75,17 @@ def is_light(command: SimpleCommand) -> bool:
     if name in _LIGHT_SUBCOMMANDS:
         stop = skip_options(words, 1, PROGRAMS[name].options)
         return stop.at == len(words) or (stop.sure and words[stop.at] in _LIGHT_SUBCOMMANDS[name])
+    if name in (
+        "opencode-permits",
+        "opencode_permits",
+    ):  # An agent must be able to ask why it waits.
+        return not command.doubtful
     if name in ("activate", "activate.ps1", "deactivate"):
         return True
-    # `scripts/test`, `test.bat` and `python -m test` only share a name with the builtin.
+    # `scripts/test`, `test.bat` and `pdm run test` only share a name with the builtin.
     return (
         file.lower().removesuffix(".exe") in _LIGHT
         and words[0].removesuffix(file) in _SYSTEM_FOLDERS
-        and command.runners[-1:] != ("python",)
+        and WRAPPERS.issuperset(command.runners[-1:])
         and not command.doubtful
     )

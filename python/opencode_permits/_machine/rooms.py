@@ -1,45 +1,60 @@
 """What the machine's pools have of their own: their limits, and what is spent in them."""
 
-from collections import Counter
+from math import inf
 
 from .._config.options import size_in_bytes
 from .._ledger import PoolKey, Room
-from .._pools import BUDGET, CORES, FREE_MEMORY, Wave
-from .command import hundredths, megabytes
+from .._pools import BUDGET, CORES, FREE_MEMORY, KindCores, NewKind
+from .command import Command, hundredths, megabytes
 from .commands import Commands
 from .costs import total
+from .expectations import Kind
 from .reading import Reading
 
-# Commands spend much of their time on one core or on the disk, and would leave the rest idle.
-_OVERBOOKING = 2
+# A command waits for the cores of other kinds only if they take at most this many times as long.
+_COMPARABLE = 3
 
 
 def machine_rooms(commands: Commands, reading: Reading | None, reserve: str) -> dict[PoolKey, Room]:
-    started = [command for command in commands.started.values() if command.run]
-    unheld = total([commands.rest, *(c.weight for c in started if not c.holds_machine)])
-    rooms: dict[PoolKey, Room] = {BUDGET: Room(spent=megabytes(unheld.memory))}
-    if reading is None:
-        blind = Room(ceiling=1, note="one at a time, since the machine cannot be measured")
-        return rooms | {FREE_MEMORY: blind, CORES: blind}
+    """Holders count by their weights. All other use of a pool goes in its `spent`."""
 
-    # All that is in use is spent, but for the holders' part. They count at their weights instead.
-    taken: float = reading.total - reading.free
-    for command in started:
-        used = command.run.use.memory if command.run else 0
-        if any(claim.pool == FREE_MEMORY for claim in command.claims):
-            taken -= used
-        else:
-            taken += command.weight.memory - used
-    free = Room(max(megabytes(reading.total - size_in_bytes(reserve)), 1), megabytes(max(taken, 0)))
-    if reading.pressure:
+    def unheld(pool: PoolKey) -> list[Command]:
+        started = commands.started.values()
+        return [each for each in started if all(claim.pool != pool for claim in each.claims)]
+
+    memory = total([commands.rest, *(each.weight for each in unheld(BUDGET))]).memory
+    cores = total([commands.rest, *(each.weight for each in unheld(CORES))]).rounded().cores
+    rooms: dict[PoolKey, Room] = {
+        BUDGET: Room(spent=megabytes(memory)),
+        CORES: Room(spent=hundredths(cores)),
+        FREE_MEMORY: Room(),
+    }
+    if reading:
+        taken = reading.total - reading.free + sum(c.weight.memory for c in unheld(FREE_MEMORY))
+        taken -= sum(each.run.use.memory for each in commands.started.values() if each.run)
+        limit = max(megabytes(reading.total - size_in_bytes(reserve)), 1)
+        rooms[FREE_MEMORY] = Room(limit, megabytes(max(taken, 0)))
+    if reading and reading.pressure:
         note = f"one at a time while the system reports {reading.pressure} pressure"
-        free = free._replace(ceiling=1, note=note)
-    cores = Room(hundredths(_OVERBOOKING * reading.cores), hundredths(unheld.rounded().cores))
-    return rooms | {FREE_MEMORY: free, CORES: cores}
+        rooms[FREE_MEMORY] = rooms[FREE_MEMORY]._replace(ceiling=1, note=note)
+    return rooms
 
 
-def wave_rooms(commands: Commands) -> dict[PoolKey, Room]:
-    # A command that puts itself in the background has not been watched any longer for that.
-    gone = Counter(c.wave for c in commands.started.values() if c.over_at is not None)
-    waves = {Wave(*kind.name): kind.wave for kind in commands.kinds() if kind.expected.in_waves}
-    return {wave: Room(size, gone[wave]) for wave, size in waves.items()}
+def kind_rooms(commands: Commands, now: float) -> dict[PoolKey, Room]:
+    first_asked: dict[Kind, float] = {}
+    for command in commands.queued.values():
+        first_asked.setdefault(command.kind, command.asked)
+    rooms: dict[PoolKey, Room] = {}
+    for kind in commands.kinds():
+        seconds = kind.expected.seconds
+        if kind.is_untried:
+            rooms[NewKind(kind.pool)] = Room(ceiling=0, note="which is being measured")
+        # The wait for other kinds is never longer than the command's own time.
+        elif now - first_asked.get(kind, -inf) < seconds < inf:
+            others = (
+                each.weight.cores
+                for each in commands.started.values()
+                if each.kind is not kind and each.kind.expected.seconds <= _COMPARABLE * seconds
+            )
+            rooms[KindCores(kind.pool)] = Room(spent=hundredths(sum(others)))
+    return rooms

@@ -6,6 +6,15 @@ from typing import Any, NamedTuple
 from .costs import Use, total
 
 
+class Child(NamedTuple):
+    """A process that opencode has started by itself."""
+
+    of: int
+    """The pid of that opencode."""
+    age: float
+    is_search: bool
+
+
 class Tree(NamedTuple):
     """The processes that were started under the same leases."""
 
@@ -19,6 +28,8 @@ class Tree(NamedTuple):
     """Those that may be signalled, as `system/` knows them. That leaves out opencode itself."""
     spared: float = 0
     """The memory of those that are left out."""
+    child: Child | None = None
+    """If it is set, `leases` only tells this tree from others."""
 
     def plus(self, other: "Tree") -> "Tree":
         return self._replace(

@@ -1,6 +1,7 @@
 """Takes samples of the machine and of commands' processes, one at a time and off the event loop."""
 
 import asyncio
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from math import inf
@@ -22,15 +23,22 @@ PATIENCE = 3.0
 
 # In bytes a second: about as fast as a few processes can take memory.
 _FASTEST_GROWTH = 3e9
-_SHORTEST_GLANCE = 0.04
+_SHORTEST_GLANCE = 0.2 if sys.platform == "darwin" else 0.04  # There, a glance starts a process.
 _LEAST_FALL = 30e6
 
 
 class Watch:
-    def __init__(self, clock: Clock, source: Source, hear: Callable[[Sample, float], None]) -> None:
+    def __init__(
+        self,
+        clock: Clock,
+        source: Source,
+        hosts: Callable[[], set[int]],
+        hear: Callable[[Sample, float], None],
+    ) -> None:
         """`hear` is given each sample, and the time at which it was begun."""
         self._clock = clock
         self._source = source
+        self._hosts = hosts
         self._hear = hear
         self._alarm: Alarm | None = None
         self._task: asyncio.Task[None] | None = None
@@ -95,7 +103,7 @@ class Watch:
 
     async def _take(self) -> None:
         try:
-            sample = await self._source.look()
+            sample = await self._source.look(self._hosts())
         except Exception as error:
             if self._failure is None:
                 log.exception("cannot measure the machine")

@@ -8,14 +8,12 @@ from .._config.options import Options
 from .._config.validate import validate
 from .._errors import Code, PermitsError, RpcError
 from .._facts import Call, Fact, Reply, Request, Subagent
-from .._machine.admission import MachinePools
-from .._machine.command import kind_of_call
-from .._machine.expectations import Name
+from .._machine.admission import MachinePools, identify
 from .._models.admission import ModelRequests
 from .._models.resends import Verdict
 from .._outcome import LAPSED, Outcome, Resend
 from .._pools import Sharing
-from .._scheduler import About, Priority, Work
+from .._scheduler import About, Priority, Stage, Work
 from .._shared.pools import SharedPools
 from .client import Client
 
@@ -26,7 +24,8 @@ class Project:
     def __init__(
         self, client: Client, models: ModelRequests, machine: MachinePools, shared: SharedPools
     ) -> None:
-        self.folder = ""
+        self.folder = self.repository = self.path = ""
+        self.pid: int | None = None
         self.options = Options()
         self.sharing: Sharing | None = None
         self._client = client
@@ -34,10 +33,10 @@ class Project:
         self._scheduler = client.scheduler
         self._models = models
         self._machine = machine
-        self._repository: str | None = None
+        self._knows_repository = False
         self._ancestors: Sequence[str] = ()
         self.facts: dict[Work, Fact] = {}
-        self._calls = Calls(client.scheduler, self, machine)
+        self._calls = Calls(client.scheduler, self)
         self._warned: set[str] = set()
 
     def configure(
@@ -63,20 +62,23 @@ class Project:
         for work, fact in self.facts.items():
             work.about, work.ttl, work.timeout = self._about(fact), self._ttl, self._timeout
             work.priority = self._priority
-        self._machine.configure(self, self.options.machine)
-        for work in list(self.facts):
-            self.weigh(work)
+        self.repository = self.repository or folder
+        self._machine.open(self)
+        for work, fact in list(self.facts.items()):
+            if isinstance(fact, Call):
+                self._machine.update(work, fact, self)
         self._scheduler.renew(self.facts)
         self._scheduler.refresh(self.facts)
         return accepted
 
     async def find_repository(self) -> None:
         """Call after `configure`. What commands cost is learnt for the whole repository."""
-        if self.options.machine.is_on and self._repository is None:
-            self._repository = await self._machine.repository_of(self.folder)
+        if self.options.machine.is_on and not self._knows_repository:
+            self.repository = await self._machine.repository_of(self.folder)
+            self._knows_repository = True
 
     def close(self) -> None:
-        self._machine.configure(self, None)
+        self._machine.close(self)
 
     async def begin(self, id: str, fact: Fact, *, ticket: float, held: bool, waited: float) -> None:
         """Returns when the work may start. `waited` is the time it spent with earlier sidecars."""
@@ -89,6 +91,8 @@ class Project:
             match fact:
                 case Call():
                     await self._calls.admit(work, fact)
+                    if isinstance(latest := self.facts.get(work), Call):
+                        self._machine.started(work, latest, self)
                 case Request():
                     if fact.purpose != "title":
                         await self._calls.subagents.take_slot(fact.session, work)
@@ -101,7 +105,8 @@ class Project:
         if work is None or work not in self.facts or fact.kind != self.facts[work].kind:
             return
         self.facts[work], work.about = fact, self._about(fact)
-        self.weigh(work)
+        if isinstance(fact, Call):
+            self._machine.update(work, fact, self)
         self._scheduler.refresh([work])
         if isinstance(fact, Call):
             self._calls.update(work, fact)
@@ -139,11 +144,9 @@ class Project:
             self._client.peer.hang_up()
             self._client.close(Outcome(reclaimed=LAPSED.reclaimed))
 
-    def weigh(self, work: Work) -> None:
-        if isinstance(call := self.facts.get(work), Call):
-            kind = kind_of_call(self.options.machine, call)
-            name = Name(kind or "", self._repository or self.folder)
-            self._machine.track(work, call, name, self.options.machine, self)
+    async def take_machine(self, work: Work) -> Stage | None:
+        call = self.facts.get(work)
+        return await self._machine.admit(work, call, self) if isinstance(call, Call) else None
 
     @property
     def _ttl(self) -> float:
@@ -169,7 +172,7 @@ class Project:
             case Call():
                 matched = matched_command(self.options, fact)
                 tool = fact.tool
-                label = matched or kind_of_call(self.options.machine, fact) or tool
+                label = matched or (fact.command and identify(fact, self).kind) or tool
                 note = "permission prompt" if fact.prompting else None
                 note = f"background shell {fact.shell}" if fact.shell else note
         where = fact.session, fact.root, self.folder

@@ -175,7 +175,7 @@ class Order:
                     self._amend(waiter)
 
     def _forget_passes(self, gone: Stage) -> None:
-        """The next to come of a priority has no claim to what the last one was owed."""
+        """Reset the count of passes once this priority has no waiters."""
         tier, priority = gone.rank[:2]
         for claim in gone.claims:
             if (claim.pool, tier, priority) in self._passes:

@@ -17,7 +17,7 @@ MOST_PASSES_IN_A_TREE = 50
 
 
 class Tree(NamedTuple):
-    """A root session with its descendants. It is fair only to its equals in tier and priority."""
+    """A root session with its descendants. Trees of equal tier and priority take turns."""
 
     tier: Tier
     priority: Priority

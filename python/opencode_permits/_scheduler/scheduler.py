@@ -17,12 +17,12 @@ import structlog
 from .._errors import Code
 from .._ledger import Claims, Ledger, Pool, PoolKey, Rank, Room
 from .._outcome import LAPSED, RELEASED, Outcome
-from . import events, sharing, wording
+from . import events, ranks, sharing, wording
 from .clock import Alarm, Clock
 from .cycles import Cycles
 from .lending import Lending
 from .order import Marks, Order
-from .work import Stage, Wait, Work
+from .work import Priority, Stage, Wait, Work
 
 log = structlog.get_logger()
 
@@ -105,6 +105,9 @@ class Scheduler:
     def ancestors(self, work: Work) -> list[Work]:
         return self._lending.ancestors(work)
 
+    def priority_of(self, work: Work) -> Priority:
+        return ranks.priority_of(work, self._lending)
+
     def blocked_by(self, waiter: Stage) -> list[Pool[Stage]]:
         if waiter.withheld:
             return sharing.blocked_by(self._ledger.pools_of(waiter))
@@ -146,7 +149,6 @@ class Scheduler:
         shared: Callable[[], Claims],
         local: Callable[[], Claims],
         *,
-        before_local: Callable[[], object] = lambda: None,
         if_queued: Callable[[], object] = lambda: None,
     ) -> list[Stage]:
         """Take shared pools and then local ones, so that none here lies idle for another machine.
@@ -157,17 +159,25 @@ class Scheduler:
         if stages:
             if_queued()
             await self.wait(work, stages[0])
-        before_local()
         # An edit to the options may yet give it shared claims, and those must not go uncounted.
         wants = local if stages else lambda: shared() + local()
         stages.append(last := self.ask(work, wants, held=work.already_running))
-        if waits := last.waiting:
+        if last.waiting:
             if_queued()
         await self.wait(work, last)
-        if not waits or await self._server.may_start(stages[0]):
+        if not last.waited or await self.may_start(stages):
             return stages
         self.give_back(stages)
         return []
+
+    async def may_start(self, stages: list[Stage]) -> bool:
+        """Ask after a wait, since the shared grant among `stages` may have gone stale meanwhile."""
+        return await self._server.may_start(stages[0])
+
+    @_change
+    def count_turn(self, waiter: Stage) -> None:
+        """It is let past its pools with no grant, which uses up its session's turn all the same."""
+        self._order.granted(waiter)
 
     @_change
     def give_back(self, stages: Iterable[Stage]) -> None:
@@ -199,6 +209,7 @@ class Scheduler:
             began = self.clock.now()
             wait = work.wait = Wait(work, stage, asyncio.get_running_loop().create_future(), timed)
             stage.waits.append(wait)
+            stage.waited = True
             self._set_timeout(wait)
             await wait.over
             if not timed:

@@ -97,6 +97,8 @@ class Stage(Entry):
     """The server has granted them."""
     warning: str | None = None
     """Why it was cleared without the server's word."""
+    waited: bool = False
+    """It was not granted at once."""
     waits: list["Wait"] = field(default_factory=list)
     outcome: Outcome | None = None
 

@@ -6,20 +6,22 @@ from enum import Enum
 from typing import NamedTuple
 
 from ..._config.options import MachineOptions, size_in_bytes
-from ..costs import GUESS, MB, Cost, Run
+from ..costs import MB, Cost, Run
+from ..names import Name
 from ..reading import Reading
 from ..trees import Tree
 
-# Both hosts end a command after this many seconds, unless the model names another time.
-DEFAULT_TIMEOUT = 120.0
 # In place of a timeout for what has none, so that no pause is endless.
 _NO_TIMEOUT = 600.0
-_SERVER_AGE = 60.0
+# What a command may take before it counts as over its cost, if its kind is new.
+_GUESS = 400 * MB
 _AUTO_FLOOR = 512 << 20
-# In bytes a second. Slower growth is left to the floor.
+# In bytes a second. Slower growth is never paused.
 _GROWING = 10 * MB
 # The rate of growth is a mean over about this many seconds.
 _SMOOTHING = 0.3
+# A job is steady once its peak has not risen by this much for this long.
+_RISE, _STEADY_AFTER = 5 * MB, 10.0
 
 
 class State(Enum):
@@ -46,9 +48,7 @@ class Stop(NamedTuple):
 @dataclass(eq=False, slots=True)
 class Job:
     id: str
-    kind: str | None
-    """None for a command that is listed as light."""
-    repository: str
+    name: Name
     session: str
     options: MachineOptions
     usual: Cost | None
@@ -70,7 +70,14 @@ class Job:
     paused_before: float = 0
     may_pause: bool = True
     stop: Stop | None = None
+    is_prompting: bool = False
+    shown_kind: str = ""
+    """Its kind as it may be logged."""
     run: Run = field(init=False)
+    _high: float = 0
+    _rose_at: float = -math.inf
+    _level: float = 0
+    """Its memory when it was last steady."""
     _sampled: float = field(init=False)
 
     def __post_init__(self) -> None:
@@ -85,10 +92,19 @@ class Job:
             self.rate += share * (max(memory - self.memory, 0) / elapsed - self.rate)
             self._sampled = now
         self.tree, self.memory = tree, memory
+        if memory > self._high + _RISE:
+            self._high, self._rose_at = memory, now
+        elif not self.is_rising:
+            self._level = memory
         if self.state is State.PAUSED:
             self.run.skip_to(now)
         elif tree:
             self.run.sample(tree.use._replace(memory=memory), now)
+
+    def restart(self, now: float) -> None:
+        """Its process and its timeout start only when a permission prompt has been answered."""
+        self.run.skip_to(now)
+        self.began = self.run.began
 
     def pause(self, now: float) -> None:
         self.state, self.paused_at = State.PAUSED, now
@@ -101,20 +117,24 @@ class Job:
         return self.paused_before + (now - self.paused_at if self.state is State.PAUSED else 0)
 
     def spare(self, now: float) -> float:
-        """How long it can afford to be held up, in all.
+        """The total seconds for which it may be paused.
 
         No host lets a timeout be moved once it runs, and we cannot know how long a command needs.
-        So it keeps two thirds of the time that it is not already known to need.
+        So it keeps two thirds of the time that it is not known to need, or more if its kind is new.
         """
         timeout = self.timeout if self.timeout and self.is_awaited else _NO_TIMEOUT
         ran = now - self.began - self.paused_for(now) if self.is_awaited else 0
         needs = max(ran, self.usual.seconds if self.usual and self.is_awaited else 0)
-        return max(timeout - needs, 0) / 3
+        return max(timeout - needs, 0) / (3 if self.usual else 10)
 
     def is_leftover(self, now: float) -> bool:
         """Nobody waits for it, and it shows no sign of ending, like a dev server."""
-        is_old = now - self.run.began > max(_SERVER_AGE, self.usual.seconds if self.usual else 0)
-        return not self.is_awaited and (is_old or self.run.has_settled(self.usual, now))
+        return not self.is_awaited and self.run.looks_endless(self.usual, now)
+
+    @property
+    def kind(self) -> str | None:
+        """None for a command that is listed as light."""
+        return self.name.kind or None
 
     @property
     def is_awaited(self) -> bool:
@@ -130,9 +150,19 @@ class Job:
         return self.rate >= _GROWING
 
     @property
+    def is_rising(self) -> bool:
+        """Unlike `is_growing`, this holds for a slow leak too."""
+        return self._sampled - self._rose_at < _STEADY_AFTER
+
+    @property
+    def over_cost(self) -> float:
+        """The size at which a server has been steady counts as its cost."""
+        return self.memory - max(self.cost, self._level)
+
+    @property
     def cost(self) -> float:
         """The memory that was expected of it."""
-        return self.usual.memory if self.usual else GUESS.memory if self.kind else 0
+        return self.usual.memory if self.usual else _GUESS if self.kind else 0
 
     @property
     def most(self) -> float:

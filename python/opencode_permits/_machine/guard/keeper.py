@@ -1,8 +1,11 @@
 """Keeps a job for each shell call, feeds the samples to the rules, and signals what they choose."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from math import inf
 from typing import Any, NamedTuple
+
+from pydantic import ValidationError
 
 from ..._config.options import MachineOptions, size_in_bytes
 from ..._facts import Call
@@ -10,11 +13,12 @@ from ..._pools import BUDGET, FREE_MEMORY
 from ..._scheduler import Scheduler, Work
 from ..._store.store import Store
 from ..costs import MB
-from ..expectations import Costs, Name
+from ..expectations import Costs
+from ..names import Name
 from ..reading import Reading
 from ..system.source import Sample, Source
 from ..trees import Tree, share_out
-from .job import DEFAULT_TIMEOUT, Job, State, Stop
+from .job import Job, State, Stop
 from .rules import SMALL, Rules, margin
 from .telling import Audience, Telling
 
@@ -28,7 +32,7 @@ _LASTS = 30 * 24 * 3600.0
 class _Kept(NamedTuple):
     """For the next sidecar. Without it, that could not tell our leftovers from a person's jobs."""
 
-    kind: str | None
+    kind: str
     repository: str
     session: str
     options: dict[str, Any]
@@ -49,13 +53,14 @@ class Guard:
         self._costs = costs
         self._source = source
         self._rules = Rules()
-        self._telling = Telling(store)
+        self._telling = Telling(store, costs)
         self._reading: Reading | None = None
         self._used = 0.0
         self._kept: dict[Job, State] = {}
         self._left_paused: set[Job] = set()
         for id, kept, shift in store.recall("job", _Kept):
-            self._inherit(id, kept, shift, anyone)
+            with suppress(ValidationError):  # It has an option of a later release.
+                self._inherit(id, kept, shift, anyone)
 
     @property
     def paused(self) -> list[Job]:
@@ -76,7 +81,9 @@ class Guard:
             job.missed_start = work.admitted or work.already_running
         self._telling.add(job, audience)
         job.options, job.over_at, job.in_background = options, None, call.shell is not None
-        job.timeout = DEFAULT_TIMEOUT if call.timeout_ms is None else call.timeout_ms / 1000
+        if job.is_prompting:
+            job.restart(self._clock.now())
+        job.timeout, job.is_prompting = call.timeout, call.prompting
         # A paused process would not act on the TERM with which the host is ending it.
         job.may_pause &= not call.interrupted
         if not options.memory:
@@ -156,7 +163,7 @@ class Guard:
         job.resume(now)
         job.state, job.stop = State.STOPPING, Stop(now, job.memory, free)
         if job.kind:
-            self._costs.stopped(Name(job.kind, job.repository), job.run.cost)
+            self._costs.stopped(job.name, job.run.cost.memory)
         if tree := job.tree:
             # From an alarm, so that the note is on its way before the call can return.
             self._clock.call_later(
@@ -164,13 +171,13 @@ class Guard:
             )
 
     def _add(self, id: str, name: Name, session: str, options: MachineOptions, began: float) -> Job:
-        usual = self._costs.of(name)
-        job = Job(id, name.kind or None, name.repository, session, options, usual, began)
+        known = self._costs.of(name)
+        job = Job(id, name, session, options, known and known.usual, began)
         self.jobs[id] = job
         return job
 
     def _inherit(self, id: str, kept: _Kept, shift: float, anyone: Audience) -> None:
-        name, options = Name(kept.kind or "", kept.repository), MachineOptions(**kept.options)
+        name, options = Name(kept.kind, kept.repository), MachineOptions(**kept.options)
         job = self._add(id, name, kept.session, options, kept.began + shift)
         job.over_at, job.paused_before = self._clock.now(), kept.paused_for
         self._kept[job] = State.RUNNING
@@ -183,7 +190,14 @@ class Guard:
         self._kept[job] = job.state
         options = job.options.model_dump(by_alias=True, exclude_unset=True)
         pause = job.paused_for(now), job.state is State.PAUSED
-        kept = _Kept(job.kind, job.repository, job.session, options, job.began, *pause)
+        kept = _Kept(
+            self._costs.public(job.name),
+            job.name.repository,
+            job.session,
+            options,
+            job.began,
+            *pause,
+        )
         self._store.keep("job", job.id, kept, lasts=_LASTS)
 
     def _remove(self, job: Job) -> None:

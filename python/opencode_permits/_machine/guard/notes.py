@@ -62,7 +62,7 @@ def _name(job: Job) -> str:
 
 
 def _kind(job: Job) -> str:
-    return f"`{printable(job.kind)}`" if job.kind else "a shell command"
+    return f"`{printable(job.shown_kind)}`" if job.kind else "a shell command"
 
 
 def _room(job: Job) -> str:

@@ -22,7 +22,7 @@ Room = Callable[[Job], float]
 _LOOKAHEAD = 0.3
 # Waiting for a job that is smaller than this would make no difference.
 SMALL = 100 * MB
-# An ordinary test or linter is smaller than this, and is never what fills a machine.
+# An ordinary test or linter is smaller than this, and does not fill a machine by itself.
 _WORTH_STOPPING = 250 * MB
 # A command that has idled for this long during a pause may be waiting for a paused one.
 _LONGEST_IDLE = 15.0
@@ -77,15 +77,15 @@ class Rules:
             return None
         # One reading can be a blip, so the last must have been under the floor too.
         short = [job for job in jobs if max(free, before) < job.floor(reading)]
-        ours = sum(map(_grown, short))
-        causes = [job for job in short if _is_cause(job, ours, reading)]
-        return max(causes, key=lambda job: job.memory - job.cost, default=None)
+        grown = [job for job in short if _grown(job) >= _NOISE]
+        causes = [job for job in grown if _is_cause(job, grown, reading)]
+        return max(causes, key=lambda job: job.over_cost, default=None)
 
     def _end_long_pauses(self, jobs: Sequence[Job], now: float) -> None:
         paused = [job for job in jobs if job.state is State.PAUSED]
         for job in paused:
             job.may_pause &= job.paused_for(now) < job.spare(now)
-        # Nothing shows who waits for whom. So the paused go on, one by one, while any call idles.
+        # An idle call may be waiting for a paused job, so those are resumed one by one.
         for job in jobs if paused else ():
             idle_for = min(job.run.idle_for(now), now - self._last_change)
             is_running = job.state is State.RUNNING and job.tree and job.is_awaited
@@ -105,7 +105,7 @@ def _wants(job: Job, jobs: Sequence[Job]) -> float:
     """The memory that it is about to take, or would if it went on."""
     if job.state is State.PAUSED:
         # It will probably grow as large as the others of its kind have.
-        peaks = (each.run.cost.memory for each in jobs if job.kind and each.kind == job.kind)
+        peaks = (each.run.cost.memory for each in jobs if job.kind and each.name == job.name)
         return max(max([job.cost, *peaks]) - job.memory, SMALL)
     soon = job.rate * _LOOKAHEAD if job.is_growing else 0
     # One that is still under its cost will most likely level off there.
@@ -120,11 +120,13 @@ def _grown(job: Job) -> float:
     return max(job.memory - job.safe.memory, 0) if job.safe else 0
 
 
-def _is_cause(job: Job, ours: float, reading: Reading) -> bool:
-    """`ours` is what all jobs have taken since the machine was last above the floor."""
-    shortage = job.floor(reading) - reading.free
-    if job.safe is None or job.stop or job.memory < max(_WORTH_STOPPING, _HELP * shortage):
+def _is_cause(job: Job, grown: Sequence[Job], reading: Reading) -> bool:
+    """`grown` are all the jobs that have grown since the machine was last above the floor."""
+    if job.safe is None or job.stop or job.memory < SMALL:
         return False
-    if _grown(job) >= _NOISE and ours >= _BLAME * (job.safe.free - reading.free):
-        return True
-    return job.is_growing and _grown(job) >= min(_RUNAWAY, reading.free)
+    is_our_doing = sum(map(_grown, grown)) >= _BLAME * (job.safe.free - reading.free)
+    if job.memory < max(_WORTH_STOPPING, _HELP * (job.floor(reading) - reading.free)):
+        # Many small jobs can fill a machine together.
+        return is_our_doing and sum(each.memory for each in grown) >= 2 * _RUNAWAY
+    is_unusual = job.is_rising and (job.usual is None or job.over_cost > 0)
+    return is_our_doing or (is_unusual and _grown(job) >= min(_RUNAWAY, reading.free))

@@ -8,6 +8,7 @@ import structlog
 
 from ..._store.store import Store
 from ..._store.tallies import Tally
+from ..expectations import Costs
 from . import notes
 from .job import Job, State
 from .rules import SMALL, Room
@@ -38,7 +39,8 @@ class _Told:
 
 
 class Telling:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, costs: Costs) -> None:
+        self._costs = costs
         self._store = store
         self._told: dict[Job, _Told] = {}
 
@@ -50,6 +52,8 @@ class Telling:
 
     def review(self, jobs: Sequence[Job], room: Room, now: float) -> None:
         left = [job for job in jobs if job.is_left and not job.stop and job.memory >= SMALL]
+        for job in jobs:
+            job.shown_kind = self._costs.public(job.name)
         for job in jobs:
             told = self._told[job]
             if job.stop:
@@ -68,8 +72,9 @@ class Telling:
         told = self._told[job]
         if event not in told.events:
             told.events.add(event)
-            log.warning(f"guard: {event}", kind=job.kind, peak=round(job.run.cost.memory))
-            self._store.add([Tally("guard", job.kind or "(light)", job.repository, event)])
+            kind = job.shown_kind or "(light)"
+            log.warning(f"guard: {event}", kind=kind, peak=round(job.run.cost.memory))
+            self._store.add([Tally("guard", kind, job.name.repository, event)])
             told.audience.alert(message)
 
     def _name_leftovers(self, job: Job, left: Sequence[Job], room: float, now: float) -> None:

@@ -5,26 +5,48 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
 ROOT = Path("/")
-# For each version of cgroups: the file of the bound, that of the use, and the line of memory.stat
-# that counts the cached files which the kernel would drop first.
+# For each version of cgroups: the files of its bounds, that of the use, and the lines of
+# memory.stat that count cached files, which the kernel drops when it needs the room.
 _MEMORY = {
-    2: ("memory.max", "memory.current", "inactive_file"),
-    1: ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    2: (["memory.max", "memory.high"], "memory.current", ["inactive_file", "active_file"]),
+    1: (
+        ["memory.limit_in_bytes"],
+        "memory.usage_in_bytes",
+        ["total_inactive_file", "total_active_file"],
+    ),
 }
+_UNBOUNDED = 2**60  # The first version says "no bound" with a huge number.
 _QUOTA_AND_PERIOD = {2: ["cpu.max"], 1: ["cpu.cfs_quota_us", "cpu.cfs_period_us"]}
 
 
 def memory(total: int, free: int, root: Path = ROOT) -> tuple[int, int]:
     """The machine's total and free bytes, lowered to what the tightest group allows."""
-    for version, group in _groups("memory", root):
-        bound_file, use_file, droppable = _MEMORY[version]
-        with suppress(OSError, ValueError):  # A file is absent, or says "max".
-            bound = int((group / bound_file).read_text())
-            total, free = min(total, bound), min(free, bound)
+    for version, group, bound in _memory_bounds(root):
+        _, use_file, droppable = _MEMORY[version]
+        total, free = min(total, bound), min(free, bound)
+        with suppress(OSError, ValueError):
             stat = dict(map(str.split, (group / "memory.stat").read_text().splitlines()))
-            used = int((group / use_file).read_text()) - int(stat.get(droppable, 0))
-            free = min(free, max(bound - used, 0))
+            cached = sum(int(stat.get(line, 0)) for line in droppable)
+            free = min(free, max(bound - int((group / use_file).read_text()) + cached, 0))
     return total, free
+
+
+def pressure_file(resource: str, root: Path = ROOT) -> Path:
+    """In a container, /proc/pressure tells of the whole host, and the group has its own."""
+    for _, group, _ in _memory_bounds(root):
+        if (file := group / f"{resource}.pressure").exists():
+            return file
+    return root / "proc/pressure" / resource
+
+
+def _memory_bounds(root: Path) -> Iterator[tuple[int, Path, int]]:
+    for version, group in _groups("memory", root):
+        bounds = []
+        for name in _MEMORY[version][0]:
+            with suppress(OSError, ValueError):  # A file is absent, or says "max".
+                bounds.append(int((group / name).read_text()))
+        if bounds and min(bounds) < _UNBOUNDED:
+            yield version, group, min(bounds)
 
 
 def cores(count: float, root: Path = ROOT) -> float:

@@ -1,7 +1,12 @@
-"""Which repository a folder is in. It may block."""
+"""Which repository a folder is in, and which programs it has. Both may block."""
 
+import os
+import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+
+_OWN_PROGRAMS = "node_modules/.bin", ".venv/bin", "venv/bin", ".venv/Scripts", "vendor/bin"
 
 
 def repository_of(folder: str) -> str:
@@ -17,3 +22,17 @@ def repository_of(folder: str) -> str:
                 git = git.resolve()
                 return str(git.parent if git.name == ".git" else git)
     return folder
+
+
+def all_exist(words: Sequence[str], folders: Sequence[str], path: str) -> bool:
+    """Whether each word names a file in one of `folders`, or a program there or on `path`."""
+    own = (str(Path(folder, each)) for folder in folders for each in _OWN_PROGRAMS)
+    path = os.pathsep.join([path, *own])
+
+    def exists(word: str) -> bool:
+        with suppress(OSError, ValueError, RuntimeError):
+            is_file = any(Path(folder, Path(word).expanduser()).exists() for folder in folders)
+            return is_file or shutil.which(word, path=path) is not None
+        return False
+
+    return all(map(exists, words))

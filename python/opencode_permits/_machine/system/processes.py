@@ -12,6 +12,7 @@ import os
 import re
 import sys
 import time
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,7 +22,7 @@ import psutil
 
 from ..._home import LEASE_VARIABLE, shares_home
 from ..costs import MB, Use
-from ..trees import Tree
+from ..trees import Child, Tree
 
 # Between fork and exec a process still has its parent's variables, so each is asked twice.
 _ASK_AGAIN_AFTER = 0.2
@@ -35,6 +36,8 @@ _WANTS_TO_RUN = psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP
 class _Owner(NamedTuple):
     leases: tuple[str, ...]
     shares_home: bool
+    child_of: int | None = None
+    """The pid of the opencode that started it by itself, under no lease."""
 
 
 @dataclass(eq=False, slots=True)
@@ -75,13 +78,14 @@ class Trees:
         self._past: dict[_Owner, _Past] = {}
         self._looked_at = -_FORGET_AFTER
 
-    def measure(self) -> list[Tree]:
+    def measure(self, hosts: Container[int] = ()) -> list[Tree]:
+        """`hosts` are the opencodes whose own children are measured too."""
         now = time.monotonic()
         if now - self._looked_at >= _FORGET_AFTER:
             ours = ((pid, each) for pid, each in self._processes.items() if each.owner)
             self._processes = {pid: each for pid, each in ours if each.handle.is_running()}
             self._past = {}
-        members = self._find(now)
+        members = self._find(now, hosts)
         self._past = {owner: self._past.get(owner) or _Past(at=0) for owner in members}
         # Workers make their own copies of shared pages as they run, which shows only in a count.
         # A count takes milliseconds for each GB, so only the most overdue tree gets one.
@@ -93,7 +97,7 @@ class Trees:
         trees = (self._measure(owner, processes, now) for owner, processes in members.items())
         return [tree for tree in trees if tree]
 
-    def _find(self, now: float) -> dict[_Owner, list[_Process]]:
+    def _find(self, now: float, hosts: Container[int]) -> dict[_Owner, list[_Process]]:
         known, self._processes, unowned = self._processes, {}, []
         for pid in psutil.pids():
             with suppress(psutil.Error):
@@ -107,14 +111,17 @@ class Trees:
                     process.owner = _named_owner(process.handle) or process.owner
                     if process.owner is None:
                         unowned.append((process, process.handle.ppid()))
+        for process, ppid in unowned:
+            if ppid in hosts:
+                process.owner = _Owner((f"child {process.handle.pid}",), False, ppid)
         # Such as what `env -i` runs. Pids wrap round, so a child may be listed before its parent.
         while heirs := [(p, o) for p, ppid in unowned if not p.owner and (o := self._of(ppid, p))]:
             for process, owner in heirs:
                 process.owner = owner
         members: dict[_Owner, list[_Process]] = {}
         for process in self._processes.values():
-            if process.owner:
-                members.setdefault(process.owner, []).append(process)
+            if (whose := process.owner) and (whose.child_of is None or whose.child_of in hosts):
+                members.setdefault(whose, []).append(process)
         return members
 
     def _of(self, ppid: int, child: _Process) -> _Owner | None:
@@ -159,7 +166,14 @@ class Trees:
         use = Use(sum(process.memory for process in alive), max(used, wanted))
         others = tuple(process.handle for process in alive if not process.is_spared)
         spared = sum(process.memory for process in alive if process.is_spared)
-        return Tree(*owner, alive[0].handle.pid, use, others, spared)
+        tree = Tree(owner.leases, owner.shares_home, alive[0].handle.pid, use, others, spared)
+        if owner.child_of:
+            with suppress(psutil.Error):
+                first = alive[0].handle
+                age, name = time.time() - first.create_time(), first.name().removesuffix(".exe")
+                return tree._replace(processes=(), child=Child(owner.child_of, age, name == "rg"))
+            return None
+        return tree
 
 
 def _is_opencode(process: psutil.Process) -> bool:
@@ -201,10 +215,12 @@ def _running(process: _Process, status: str, own_seconds: float, elapsed: float)
 
 
 def _others_share(process: psutil.Process) -> int:
-    """Linux splits each shared page among its users. Elsewhere, only unshared pages count.
+    """Linux splits each shared page among its users. On Windows, only unshared pages count.
 
-    A system that will not say, as macOS may not without privileges, leaves all of it counted.
+    macOS is not asked, since that can hang for ever there. So all its resident pages count.
     """
+    if psutil.MACOS:
+        return 0
     with suppress(psutil.Error, OSError, RuntimeError):
         memory = process.memory_full_info()
         return int(memory.rss - getattr(memory, "pss", memory.uss))

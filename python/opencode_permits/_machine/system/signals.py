@@ -28,8 +28,11 @@ class Signals:
         to_pause = {process for process in processes if not _is_stopped(process)}
         before, self._paused = self._paused, to_pause | (self._paused & set(processes))
         self.resume(before - self._paused)
+        # A watchdog that dies during a pause is not replaced, since the next might not live either.
+        if self._watchdog and not before and self._watchdog.poll() is not None:
+            self._watchdog = None
         # The watchdog hears first, so that nothing is ever paused without its knowledge.
-        if (before or self._paused) and not (self._tell_watchdog() or self._tell_watchdog()):
+        if (before or self._paused) and not self._tell_watchdog():
             self.resume(self._paused)
             self._paused = set()
             return False
@@ -56,7 +59,6 @@ class Signals:
                     file.write_text(str(_OOM_SCORE_ADJ))
 
     def _tell_watchdog(self) -> bool:
-        """If this fails, the next try starts a new watchdog."""
         line = " ".join(str(process.pid) for process in self._paused) + "\n"
         try:
             self._watchdog = self._watchdog or _start_watchdog()

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
+from ..names import Identity
 from ..reading import Reading
 from ..trees import Tree
-from .checkouts import repository_of
+from .checkouts import all_exist, repository_of
 
 if TYPE_CHECKING:
+    from .memory import Gauge
     from .processes import Trees
 
 
@@ -45,7 +47,10 @@ class Source(Protocol):
     async def free(self) -> int:
         """Only the free memory, which costs far less than a sample."""
 
-    async def look(self) -> Sample: ...
+    async def look(self, hosts: set[int]) -> Sample:
+        """`hosts` are the opencodes whose own children are measured too."""
+
+    async def all_exist(self, identity: Identity, path: str) -> bool: ...
 
     async def repository_of(self, folder: str) -> str: ...
 
@@ -53,6 +58,7 @@ class Source(Protocol):
 class RealMachine:
     def __init__(self) -> None:
         self._trees: Trees | None = None
+        self._memory: Gauge | None = None
 
     @cached_property
     def signals(self) -> Signals:
@@ -65,18 +71,26 @@ class RealMachine:
 
         return (await asyncio.to_thread(memory.total_and_free))[1]
 
-    async def look(self) -> Sample:
-        return await asyncio.to_thread(self._look)
+    async def look(self, hosts: set[int]) -> Sample:
+        return await asyncio.to_thread(self._look, hosts)
+
+    async def all_exist(self, identity: Identity, path: str) -> bool:
+        return await asyncio.to_thread(all_exist, identity.files, identity.folders, path)
 
     async def repository_of(self, folder: str) -> str:
         return await asyncio.to_thread(repository_of, folder)
 
-    def _look(self) -> Sample:
+    def _look(self, hosts: set[int]) -> Sample:
         from . import memory, processes  # keeps psutil out of the sidecar's start
 
         self._trees = self._trees or processes.Trees()
+        self._memory = self._memory or memory.Gauge()
         began = time.thread_time()
-        (_, before), found, after = memory.total_and_free(), self._trees.measure(), memory.read()
+        (_, before), found, after = (
+            memory.total_and_free(),
+            self._trees.measure(hosts),
+            self._memory.read(),
+        )
         # What the trees use is taken out of what the machine uses. If one grew or ended between
         # the two looks, the other programs would seem smaller than they are.
         reading = after._replace(free=min(before, after.free))

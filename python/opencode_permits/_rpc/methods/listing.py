@@ -47,7 +47,7 @@ def _paused(connection: Connection) -> list[PausedRow]:
         PausedRow(
             kind=job.kind,
             session=job.session,
-            project=job.repository,
+            project=job.name.repository,
             pid=job.tree.pid,
             memory_bytes=round(job.memory),
             age_ms=round((now - job.paused_at) * 1000),

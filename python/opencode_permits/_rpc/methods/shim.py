@@ -79,6 +79,9 @@ class Attach(Model):
     """The leases that this opencode was started under."""
     shared_url: Url | None = Field(default=None, repr=False)
     """OPENCODE_PERMITS_SHARED_URL, if this opencode has it."""
+    pid: int | None = None
+    path: Annotated[str, Field(max_length=2**17)] = ""
+    """This opencode's PATH."""
 
 
 class VerdictTimes(Answer):
@@ -111,6 +114,7 @@ class Plan(Answer):
 @method("_host.attach")
 async def attach(connection: Connection, params: Attach) -> Plan:
     project = connection.project
+    project.pid, project.path = params.pid, params.path
     accepted = project.configure(
         params.project, params.options, params.last_valid, params.ancestors, params.shared_url
     )
