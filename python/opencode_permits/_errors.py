@@ -32,8 +32,8 @@ class SidecarUnavailableError(PermitsError):
     """No sidecar could be reached or started."""
 
 
-class OutOfReachError(SidecarUnavailableError):
-    """A sidecar runs and is well, so that stopping it would mend nothing."""
+class FixableError(PermitsError):
+    """It keeps the cause apart from the fix, for `doctor` to show."""
 
     def __init__(self, cause: str, fix: str) -> None:
         super().__init__(cause, fix)
@@ -41,6 +41,10 @@ class OutOfReachError(SidecarUnavailableError):
 
     def __str__(self) -> str:
         return f"{self.cause}; {self.fix}"
+
+
+class OutOfReachError(FixableError, SidecarUnavailableError):
+    """A sidecar runs and is well, so that stopping it would mend nothing."""
 
 
 class PermitTimeoutError(PermitsError, TimeoutError):

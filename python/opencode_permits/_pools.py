@@ -60,18 +60,28 @@ def sharing_of(claims: Claims) -> Sharing:
     return next(claim.pool.sharing for claim in claims if isinstance(claim.pool, Shared))
 
 
-class Step(PoolKey):
-    """The tool calls of one step. A session runs one step at a time, so it stands for the step."""
+class Prefixed(PoolKey):
+    """Its name is its `kind` and then what it is made for, such as a session or a model."""
 
     __slots__ = ()
-    descendants_go_first = False
+    kind: str
+    is_numerous = False
+    """There is one for each session or command, so people are shown only the kind."""
 
-    def __new__(cls, session: str) -> Self:
-        return super().__new__(cls, f"step:{session}")
+    def __new__(cls, subject: str) -> Self:
+        return super().__new__(cls, f"{cls.kind}:{subject}")
 
     @property
     def short_name(self) -> str:
-        return "step"
+        return self.kind if self.is_numerous else self
+
+
+class Step(Prefixed):
+    """The tool calls of one step. A session runs one step at a time, so it stands for the step."""
+
+    __slots__ = ()
+    kind, is_numerous = "step", True
+    descendants_go_first = False
 
 
 class SubagentSlots(PoolKey):
@@ -81,41 +91,31 @@ class SubagentSlots(PoolKey):
         return super().__new__(cls, f"subagent:{_sharers(scope, project, root)}")
 
 
-class WarmUp(PoolKey):
+class WarmUp(Prefixed):
     """Held by the first request with a prefix that the provider has not cached."""
 
     __slots__ = ()
-
-    def __new__(cls, prefix: str) -> Self:
-        return super().__new__(cls, f"warm-up:{prefix}")
+    kind = "warm-up"
 
 
-class Requests(PoolKey):
+class Requests(Prefixed):
     __slots__ = ()
-
-    def __new__(cls, model_key: str) -> Self:
-        return super().__new__(cls, f"requests:{model_key}")
+    kind = "requests"
 
 
-class Tokens(PoolKey):
+class Tokens(Prefixed):
     __slots__ = ()
-
-    def __new__(cls, model_key: str) -> Self:
-        return super().__new__(cls, f"tokens:{model_key}")
+    kind = "tokens"
 
 
-class RequestsPerMinute(PoolKey):
+class RequestsPerMinute(Prefixed):
     __slots__ = ()
-
-    def __new__(cls, model_key: str) -> Self:
-        return super().__new__(cls, f"requests-per-minute:{model_key}")
+    kind = "requests-per-minute"
 
 
-class TokensPerMinute(PoolKey):
+class TokensPerMinute(Prefixed):
     __slots__ = ()
-
-    def __new__(cls, model_key: str) -> Self:
-        return super().__new__(cls, f"tokens-per-minute:{model_key}")
+    kind = "tokens-per-minute"
 
 
 class Turns(PoolKey):
@@ -170,34 +170,19 @@ CORES = Cores("cpus:machine")
 MACHINE_POOLS = BUDGET, FREE_MEMORY, CORES
 
 
-class KindCores(Cores):
+class KindCores(Prefixed, Cores):
     """The cores among which commands of one kind can run without timing out."""
 
     __slots__ = ()
+    kind, is_numerous = "cpus:kind", True
     spent_by = "commands of other kinds"
 
-    def __new__(cls, name: str) -> Self:
-        return super().__new__(cls, f"cpus:kind:{name}")
 
-    @property
-    def short_name(self) -> str:
-        return "cpus:kind"
-
-
-class NewKind(PoolKey):
+class NewKind(Prefixed, MachinePool):
     """Closed while the first command of an unknown kind is watched, so that the others wait."""
 
     __slots__ = ()
-    descendants_go_first = False
-    lends = False
-    gives_way = True
-
-    def __new__(cls, name: str) -> Self:
-        return super().__new__(cls, f"new-command:{name}")
-
-    @property
-    def short_name(self) -> str:
-        return "new-command"
+    kind, is_numerous = "new-command", True
 
 
 def is_within(pool: str, name: str) -> bool:
