@@ -5,9 +5,9 @@ import time
 import pytest
 
 from opencode_permits._machine.costs import MB, Cost
-from opencode_permits._machine.expectations import Costs, Name
 from opencode_permits._store.store import Store
 from tests.harness.hosts import plugin_path
+from tests.machine.computer import teach
 
 POOLS = {"builds": {"concurrency": 2, "commands": ["cargo *", "!cargo run*"]}}
 
@@ -23,7 +23,7 @@ def explain(sidecar):
 def test_it_says_which_glob_takes_or_excludes_a_line_and_starts_no_sidecar(explain, sidecar):
     taken = explain("cd a && timeout 9 cargo test | tail")
     assert 'It takes the pool builds (2 at once): `cargo test` matches "cargo *".' in taken
-    assert "None has been measured" in taken
+    assert "No cost is stored" in taken
     assert '"!cargo run*" excludes it' in explain("cargo", "run")
     assert "never waits" in explain("git", "status")
     assert sidecar.endpoint is None
@@ -32,7 +32,7 @@ def test_it_says_which_glob_takes_or_excludes_a_line_and_starts_no_sidecar(expla
 def test_it_gives_what_was_learnt_in_this_repository(explain, sidecar):
     sidecar.home.mkdir(exist_ok=True)
     store = Store(sidecar.home / "store.sqlite", time.monotonic)
-    Costs(store).learn(Name("cargo build", str(sidecar.folder)), Cost(1200 * MB, 2, 30, 5))
+    teach(store, "cargo build", sidecar.folder, Cost(1200 * MB, 2, 30, 5))
     store.close()
     assert "Expected: 1,200 MB at its peak and 2.0 cores, for 30.0s" in explain("cargo build -q")
-    assert "None has been measured" in explain("cargo test")
+    assert "No cost is stored" in explain("cargo test")

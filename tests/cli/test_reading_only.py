@@ -10,9 +10,9 @@ import pytest
 
 from opencode_permits._config.paths import plugin_folder
 from opencode_permits._machine.costs import MB, Cost
-from opencode_permits._machine.expectations import Costs, Name
 from opencode_permits._store.store import Store
 from tests.history.records import record, wait
+from tests.machine.computer import teach
 
 # One process runs them all, since its imports take longer than the commands do.
 READERS = """
@@ -57,7 +57,7 @@ def project(sidecar):
 def fill_store(sidecar):
     record(file := sidecar.home / "store.sqlite", wait("builds", 60))
     store = Store(file, time.monotonic)
-    Costs(store).learn(Name("make", str(sidecar.folder)), Cost(1200 * MB, 2, 30, 5))
+    teach(store, "make", sidecar.folder, Cost(1200 * MB, 2, 30, 5))
     store.close()
     return file
 

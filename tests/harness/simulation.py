@@ -5,6 +5,8 @@ import functools
 import time
 from itertools import count
 
+import pytest
+
 from opencode_permits._machine.reading import Reading
 from opencode_permits._machine.system.source import Sample
 from opencode_permits._rpc.connection import Connection
@@ -161,3 +163,8 @@ class Shim(Peer):
 async def admitted(*works):
     await settle()
     return [work.done() and not work.exception() for work in works]
+
+
+def seeds(*, quick, slow):
+    later = (pytest.param(quick + n, marks=pytest.mark.slow) for n in range(slow))
+    return [*range(quick), *later]

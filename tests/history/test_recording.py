@@ -7,12 +7,12 @@ from contextlib import closing
 import pytest
 
 from opencode_permits._machine.costs import Cost
-from opencode_permits._machine.expectations import Costs, Name
 from opencode_permits._store import store
 from opencode_permits._store.tallies import Tally
 from tests.harness.simulation import FOR_EVER_MS, Machine, Peer, Shim, admitted, on_a_loop, settle
 from tests.harness.wait import until
 from tests.history.records import columns, report
+from tests.machine.computer import teach
 from tests.models.test_learning import ADAPTIVE, answer, burst, learn_a_cap_of_three, refuse
 
 BUILDS = {"pools": {"builds": {"concurrency": 1, "commands": ["make *"]}}}
@@ -160,10 +160,8 @@ async def test_a_reclaim_is_kept_and_no_command_or_label_is(file):
 @on_a_loop
 async def test_commands_are_summed_by_kind_with_the_heaviest_first(file):
     machine = Machine(file)
-    costs = Costs(machine.store)
-    costs.learn(Name("pytest …", "/p"), Cost(10**8, 1, 5, 0))
-    costs.learn(Name("cargo build", "/p"), Cost(3 * 10**9, 4, 10, 0))
-    costs.learn(Name("cargo build", "/p"), Cost(10**9, 2, 30, 0))
+    teach(machine.store, "pytest …", "/p", Cost(10**8, 1, 5, 0))
+    teach(machine.store, "cargo build", "/p", Cost(3 * 10**9, 4, 10, 0), Cost(10**9, 2, 30, 0))
     keys = "kind", "runs", "peakBytes", "meanCores", "ranMs"
     assert columns(told(machine, file)["commands"], *keys) == [
         ("cargo build", 2, 3 * 10**9, 2.5, 40_000),

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from math import inf
 
 from opencode_permits._machine.costs import MB, Use
+from opencode_permits._machine.expectations import Costs
+from opencode_permits._machine.names import Name
 from opencode_permits._machine.reading import Reading
 from opencode_permits._machine.system.source import Sample
 from opencode_permits._machine.trees import Child, Tree
@@ -202,3 +204,11 @@ class Computer(EmptyComputer):
 
     def offer_to_kernel(self, processes):
         self.offered.update(processes)
+
+
+def teach(store, kind, repository, *runs):
+    """Store costs as a sidecar does that has seen these runs."""
+    costs, name = Costs(store), Name(kind, str(repository))
+    costs.confirm(name)
+    for run in runs:
+        costs.learn(name, run, run.seconds)

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.harness.simulation import admitted, on_a_loop, settle
+from tests.harness.simulation import admitted, on_a_loop, seeds, settle
 from tests.machine.computer import Computer, Fitful, Program
 
 BUDGET = {"memory": "1500MB"}
@@ -227,7 +227,7 @@ async def test_the_next_starts_when_every_holder_has_idled_for_thirty_seconds():
     assert computer.most_at_once(jobs) == 1
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", seeds(quick=2, slow=3))
 @pytest.mark.parametrize(("share", "is_idle"), [(0.03, True), (0.25, False)])
 @on_a_loop
 async def test_a_holder_that_polls_is_idle_and_one_that_works_in_fits_is_not(share, is_idle, seed):
@@ -377,7 +377,7 @@ async def test_an_edit_to_the_options_reaches_running_and_queued_commands():
     assert await admitted(job.call) == [True]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", seeds(quick=3, slow=9))
 @on_a_loop
 async def test_known_commands_keep_any_budget_and_all_finish(seed):
     chance = random.Random(seed)

@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from tests.harness.simulation import on_a_loop
+from tests.harness.simulation import on_a_loop, seeds
 from tests.machine.computer import Computer, Program
 
 FOR_EVER = 10**6
@@ -244,7 +244,7 @@ async def test_a_new_sidecar_resumes_and_guards_its_predecessors_jobs_but_no_oth
     assert (oldest.fate, stranger.fate, paused.fate) == ("stopped", "finished", "finished")
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", seeds(quick=5, slow=15))
 @on_a_loop
 async def test_whatever_happens_nothing_stays_paused_or_times_out_or_fills_the_machine(seed):
     chance = random.Random(seed)

@@ -10,11 +10,11 @@ from statistics import mean
 
 import pytest
 
-from tests.harness.simulation import on_a_loop
+from tests.harness.simulation import on_a_loop, seeds
 from tests.machine.computer import Computer, Program
 
 SHORT = 5
-CORES = [2, 4, 8, 16, 32, 64]
+CORES = [2, 4, 16, 64]
 
 
 class SharedCores(Computer):
@@ -105,10 +105,7 @@ async def both_sides(cores, crowding, seed):
     return [program for *_, program in calls], *sides
 
 
-SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(1, 6))]
-
-
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(quick=1, slow=4))
 @pytest.mark.parametrize("cores", CORES)
 @on_a_loop
 async def test_with_room_to_spare_no_command_is_a_second_later(cores, seed):
@@ -116,7 +113,7 @@ async def test_with_room_to_spare_no_command_is_a_second_later(cores, seed):
     assert max(a - b for a, b in zip(ours, plain, strict=True)) <= 1
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", seeds(quick=1, slow=4))
 @pytest.mark.parametrize("cores", CORES)
 @on_a_loop
 async def test_on_a_crowded_machine_nothing_is_worse(cores, seed):

@@ -22,9 +22,10 @@ quick = settings(derandomize=True, database=None, deadline=None, max_examples=30
 @given(lines, st.sampled_from([1, 1, 3, 50]))
 def test_any_text_gets_an_answer(line, repeats):
     line *= repeats
-    kind = kind_of(line)
-    assert kind is None or (0 < len(kind) <= MAX_LENGTH and kind.isprintable())
-    assert kind is None or first_match(line, ["*"]) is not None
+    kind = kind_of(line).kind
+    assert len(kind) <= MAX_LENGTH
+    assert kind.isprintable()
+    assert not kind or first_match(line, ["*"]) is not None
 
 
 @quick
@@ -36,7 +37,7 @@ def test_nothing_that_follows_a_command_hides_it(line):
 @quick
 @given(lines)
 def test_nothing_in_a_quoted_heredoc_is_a_command(line):
-    assert kind_of(f"cat <<'THE_END'\n{line}\nTHE_END") is None
+    assert kind_of(f"cat <<'THE_END'\n{line}\nTHE_END").kind == ""
 
 
 @pytest.mark.parametrize(
@@ -44,4 +45,4 @@ def test_nothing_in_a_quoted_heredoc_is_a_command(line):
     ["$(", '"$(', "${a:-", "$((", "((", "a=(", "<(", "env ", "eval ", "find -exec ", "$(<<A\n"],
 )
 def test_nesting_without_end_is_given_up(unit):
-    assert kind_of(unit * 3000) == TOO_LARGE
+    assert kind_of(unit * 3000).kind == TOO_LARGE

@@ -6,7 +6,7 @@ const { Project } = await import(`${process.argv[2]}/project.ts`);
 const { heapStats } = await import("bun:jsc");
 
 const SESSIONS = 2000;
-const project = Project.at("project");
+const project = new Project("project");
 let edits = 0;
 project.link.query = async () => {
   const version = `version-${++edits}-`;
