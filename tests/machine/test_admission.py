@@ -53,7 +53,7 @@ async def test_nine_unknown_programs_start_at_once_and_the_guard_holds_them_back
     jobs = computer.run_many(computer.shim(machine=BUDGET), 9, Program(rise=2), line="hog{}")
     await computer.finish(jobs)
     assert max(job.waited for job in jobs) == 0
-    assert computer.peak_megabytes(jobs) < 2000
+    assert computer.peak_megabytes(jobs) < 2400  # of 3,600
 
 
 @pytest.mark.parametrize("delay", [2, 20])

@@ -189,3 +189,14 @@ async def test_the_time_at_a_permission_prompt_is_not_learnt():
     jobs = computer.run_many(shim, 6, Program(150), "eslint {}.js")
     await computer.finish(jobs)
     assert max(job.waited for job in jobs) < 0.3
+
+
+@on_a_loop
+async def test_siblings_wait_for_a_first_run_whose_process_the_host_is_slow_to_start():
+    computer = Computer()
+    jobs = computer.run_many(computer.shim(machine=BUDGET), 4, Program(500, delay=1.5))
+    computer.jobs = []
+    await computer.pass_time(1.5)
+    computer.jobs = jobs
+    await computer.finish(jobs)
+    assert computer.most_at_once(jobs) == 1

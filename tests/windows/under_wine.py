@@ -71,8 +71,8 @@ class Windows:
     def run(self, *argv, env=()):
         return wine.run(*argv, env=self.env | dict(env), cwd=self.sidecar.folder)
 
-    def opencode(self, line, entry, options, commands):
-        """Starts `opencode run`, with a model that asks for all the commands at once."""
+    def opencode(self, line, entry, options, commands, first=None):
+        """Starts `opencode run`, with a model that asks for the commands at once, after `first`."""
         home = Server(line, self.sidecar).folder
         project = home / "my projé"
         project.mkdir()
@@ -88,7 +88,8 @@ class Windows:
             "OPENCODE_DISABLE_AUTOUPDATE": "1",
             "SHELL": r"C:\windows\system32\cmd.exe",  # Wine's PowerShell is a stub.
         }
-        prompt = self.model.script([line.shell(command) for command in commands])
+        steps = [[first], commands] if first else [commands]
+        prompt = self.model.script(*([line.shell(command) for command in step] for step in steps))
         program = wine.FOLDER / line.line / "opencode.exe"
         argv = [PYTHON, "-c", WITH_PIPES, windows_path(program), "run", *line.run_flags, prompt]
         return wine.start(*argv, env=env, cwd=project)
@@ -177,8 +178,10 @@ def test_a_burst_is_capped_by_a_sidecar_with_no_window_that_outlives_opencode(wh
 def test_memory_admits_three_hogs_of_five(wheel, windows, line):
     # Each is about 200 MB, with its interpreter, shell and console.
     options = {"machine": {"memory": "690MB"}}
-    host = windows.opencode(line, wheel, options, map(windows.hog, "abcde"))
-    assert windows.sees(host, running=3, waiting=2) == 3
+    # Under Wine a program starts too slowly to show its size in a trial, so one runs first.
+    first = windows.hog("first", "150 3")
+    host = windows.opencode(line, wheel, options, map(windows.hog, "abcde"), first)
+    assert windows.sees(host, running=1 + 3, waiting=2) == 3
 
 
 @both_hosts

@@ -15,7 +15,7 @@ from .._facts import Call
 from .._pools import BUDGET, FREE_MEMORY, MACHINE_POOLS
 from .._scheduler import Alarm, Priority, Scheduler, Stage, Work
 from .._store.store import Store
-from .command import TRIAL, Command, Project
+from .command import Command, Project
 from .commands import Commands
 from .expectations import Costs
 from .guard.job import State
@@ -99,8 +99,6 @@ class MachinePools:
         if command := self._commands.of(work):
             self._commands.start(command, self._clock.now())
             self._changed(command)
-            if command.is_trial:
-                self._clock.call_later(TRIAL, self._watch.at_once)
         self._guard(work, call, project)
 
     def update(self, work: Work, call: Call, project: Project) -> None:
@@ -216,6 +214,8 @@ class MachinePools:
         self.guard.review()
         self._review()
         self._make_way()
+        if self._commands.awaits_trial:
+            self._watch.at_once()
         self._next_tick = None
         if period := self._period(now):
             self._next_tick = self._clock.call_later(period, self._tick)

@@ -19,8 +19,8 @@ from .expectations import Kind
 from .guard.telling import Audience
 from .trees import Tree
 
-# The seconds for which the first command of a new kind runs before a sample of it counts.
-TRIAL = 0.5
+# The seconds for which the first command of a new kind is watched before its siblings follow.
+TRIAL = 0.35
 # The share of its timeout that a command may be expected to use.
 _SAFE_SHARE = 0.7
 # Until a kind's time is known, it is taken to need this long, or as long as its runs have so far.

@@ -1,6 +1,7 @@
 """Every command that is queued, running or lingering, by kind, and what each teaches at its end."""
 
 from collections.abc import Callable, Iterator
+from math import inf
 
 from .._scheduler import Id, Work
 from .command import TRIAL, Command
@@ -32,6 +33,10 @@ class Commands:
     def __iter__(self) -> Iterator[Command]:
         yield from self.started.values()
         yield from self.queued.values()
+
+    @property
+    def awaits_trial(self) -> bool:
+        return any(kind.is_untried and len(members) > 1 for kind, members in self._members.items())
 
     def of(self, work: Work) -> Command | None:
         command = self.queued.get(work) or self.started.get(work.id)
@@ -93,7 +98,9 @@ class Commands:
         """Weigh the commands again. Returns the work of those whose claims have changed."""
         for command in list(self.started.values()):
             if run := command.run:
-                if self.sampled_at >= run.began + TRIAL or now >= run.began + PATIENCE:
+                # A host can be slow to start the process, and a sample is what shows that it has.
+                seen = inf if run.first_seen is None else run.first_seen
+                if self.sampled_at >= seen + TRIAL or now >= run.began + PATIENCE:
                     command.is_trial = False
                 if command.over_at is not None and command.is_leftover(now):
                     self.rest = total([self.rest, run.use])
