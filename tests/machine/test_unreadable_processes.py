@@ -1,6 +1,7 @@
-"""What psutil raises on macOS for a process that it may not read, which Linux never does."""
+"""What psutil raises on macOS and Windows for a process that it cannot read."""
 
 import subprocess
+from contextlib import nullcontext
 
 import psutil
 import pytest
@@ -30,3 +31,20 @@ def test_a_command_is_measured_beside_processes_that_cannot_be_read(monkeypatch,
             ("mine",),
             psutil.Process(command.pid).memory_info().rss,
         )
+
+
+@pytest.mark.parametrize("method", ["name", "ppid", "cpu_times", "memory_info"])
+def test_a_process_that_cannot_be_read_spoils_no_sample(monkeypatch, method):
+    def fail_for_one(process):
+        if process.pid == broken.pid:
+            raise OSError
+        return real(process)
+
+    def start(lease):
+        return subprocess.Popen(["cat"], stdin=subprocess.PIPE, env={LEASE_VARIABLE: lease})
+
+    real = getattr(psutil.Process, method)
+    with start("broken") as broken, start("sound"):
+        monkeypatch.setattr(psutil.Process, method, fail_for_one)
+        monkeypatch.setattr(psutil.Process, "oneshot", lambda _: nullcontext())
+        assert ("sound",) in [tree.leases for tree in Trees().measure()]

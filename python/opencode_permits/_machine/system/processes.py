@@ -31,6 +31,8 @@ _FORGET_AFTER = 30.0
 _RECOUNT_AFTER = 1.0
 _LARGE = 20 * MB
 _WANTS_TO_RUN = psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP
+# One process must not spoil a sample, and psutil does not turn every system's errors into its own.
+_UNREADABLE = psutil.Error, OSError, SystemError, RuntimeError
 
 
 class _Owner(NamedTuple):
@@ -100,7 +102,7 @@ class Trees:
     def _find(self, now: float, hosts: Container[int]) -> dict[_Owner, list[_Process]]:
         known, self._processes, unowned = self._processes, {}, []
         for pid in psutil.pids():
-            with suppress(psutil.Error):
+            with suppress(*_UNREADABLE):
                 process = known.get(pid) or _Process(psutil.Process(pid), now + _ASK_AGAIN_AFTER)
                 self._processes[pid] = process
                 again = process.ask_again_at is not None and now >= process.ask_again_at
@@ -127,7 +129,7 @@ class Trees:
     def _of(self, ppid: int, child: _Process) -> _Owner | None:
         """The parent's pid may have been reused: since our last look, or since the child began."""
         if (parent := self._processes.get(ppid)) and parent.owner and parent.handle.is_running():
-            with suppress(psutil.Error):
+            with suppress(*_UNREADABLE):
                 if parent.handle.create_time() <= child.handle.create_time():
                     return parent.owner
         return None
@@ -135,7 +137,7 @@ class Trees:
     def _measure(self, owner: _Owner, processes: list[_Process], now: float) -> Tree | None:
         past, alive, seconds, running = self._past[owner], [], 0.0, 0
         for process in processes:
-            with suppress(psutil.Error), process.handle.oneshot():
+            with suppress(*_UNREADABLE), process.handle.oneshot():
                 times, status = process.handle.cpu_times(), process.handle.status()
                 # On Linux a child's time passes to its parent when it ends, so that short ones are
                 # not missed. Elsewhere psutil gives 0 for it.
@@ -168,9 +170,9 @@ class Trees:
         spared = sum(process.memory for process in alive if process.is_spared)
         tree = Tree(owner.leases, owner.shares_home, alive[0].handle.pid, use, others, spared)
         if owner.child_of:
-            with suppress(psutil.Error):
+            with suppress(*_UNREADABLE):
                 first = alive[0].handle
-                age, name = time.time() - first.create_time(), first.name().removesuffix(".exe")
+                age, name = time.time() - first.create_time(), _name(first)
                 return tree._replace(processes=(), child=Child(owner.child_of, age, name == "rg"))
             return None
         return tree
@@ -178,7 +180,15 @@ class Trees:
 
 def _is_opencode(process: psutil.Process) -> bool:
     """An agent's command may start another opencode, or our own command, and neither is touched."""
-    return process.name().lower().lstrip(".").startswith("opencode")
+    return _name(process).lstrip(".").startswith("opencode")
+
+
+def _name(process: psutil.Process) -> str:
+    try:
+        name = process.name()
+    except OSError:  # Wine lacks the call that psutil makes for this.
+        name = Path(*process.cmdline()[:1]).name
+    return name.lower().removesuffix(".exe")
 
 
 def _swapped(process: _Process) -> int:
@@ -191,8 +201,7 @@ def _swapped(process: _Process) -> int:
 
 
 def _named_owner(process: psutil.Process) -> _Owner | None:
-    # On macOS psutil 7.2 can raise SystemError where it means AccessDenied.
-    with suppress(psutil.AccessDenied, OSError, SystemError):
+    with suppress(*_UNREADABLE):
         environment = process.environ()
         if leases := environment.get(LEASE_VARIABLE):
             return _Owner(tuple(leases.split(",")), shares_home(environment))
@@ -209,7 +218,7 @@ def _running(process: _Process, status: str, own_seconds: float, elapsed: float)
         return status in _WANTS_TO_RUN
     count = 0
     for thread in process.handle.threads():
-        with suppress(psutil.Error):
+        with suppress(*_UNREADABLE):
             count += psutil.Process(thread.id).status() in _WANTS_TO_RUN
     return count
 
@@ -221,7 +230,7 @@ def _others_share(process: psutil.Process) -> int:
     """
     if psutil.MACOS:
         return 0
-    with suppress(psutil.Error, OSError, RuntimeError):
+    with suppress(*_UNREADABLE):
         memory = process.memory_full_info()
         return int(memory.rss - getattr(memory, "pss", memory.uss))
     return 0
