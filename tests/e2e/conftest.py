@@ -33,8 +33,10 @@ def shared(tmp_path_factory):
 
 
 @pytest.fixture
-def sidecar(shared):
+def sidecar(shared, request, tmp_path):
     folder, servers = shared
+    if request.node.get_closest_marker("own_state_folder"):
+        folder, servers = tmp_path, {}
     sidecar = Sidecar(folder)
     yield sidecar
     sidecar.close(spare=[server.process.pid for server in servers.values() if server.process])

@@ -12,6 +12,8 @@ import pytest
 from tests.harness.hosts import V1, V2, plugin, plugin_path
 from tests.harness.wait import until
 
+from .test_upgrade import mark_new_project
+
 OPTIONS = {
     "pools": {"builds": {"concurrency": 1, "commands": ["* build-*"], "scope": "machine"}},
     "lease": {"ttlMs": 600_000},
@@ -272,12 +274,8 @@ def test_the_shim_is_upgraded_during_the_prompt(overtaken, approve, probe, sidec
     shim = shutil.copytree(plugin_path(sidecar.command), tmp_path / "shim")
     _, entry = V2.entry(str(shim), OPTIONS | {"sidecar": {"command": str(sidecar.command)}})
     host, turn = overtaken(options=None, env={}, plugins=[entry])
-    before = {lease["key"] for lease in sidecar.listing()["leases"]}
-    manifest = json.loads((shim / "package.json").read_text())
-    (shim / "package.json").write_text(json.dumps(manifest | {"version": "0.0.1"}))
-    with (shim / "index.ts").open("a") as index:
-        index.write("\n")
-    until(lambda: {lease["key"] for lease in sidecar.listing()["leases"]} - before)
+    mark_new_project(shim, tmp_path / "loaded")
+    until((tmp_path / "loaded").exists)
     approve(host, turn)
     probe.let_go()
     turn.result(60)

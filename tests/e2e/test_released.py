@@ -17,6 +17,8 @@ from tests.harness.wait import until
 
 RELEASE = "ea54f39"
 
+pytestmark = pytest.mark.own_state_folder
+
 
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):

@@ -12,6 +12,8 @@ from tests.harness.wait import until
 
 from .test_released import released, start_released_sidecar  # noqa: F401
 
+pytestmark = pytest.mark.own_state_folder
+
 # Longer than the 3 s after which a version that was unloaded lets go of its work.
 SETTLED_MS = 4500
 
@@ -25,6 +27,13 @@ OPTIONS = {
 }
 
 
+def mark_new_project(shim, file):
+    """Makes another build of the same version, which writes `file` when it makes its project."""
+    mark = f'process.getBuiltinModule("fs").writeFileSync("{file}", "");'
+    source, made = shim / "project.ts", "this.link = new Link(directory);"
+    source.write_text(source.read_text().replace(made, made + mark))
+
+
 @pytest.fixture
 def upgradable(prepare, sidecar, tmp_path):
     """Makes a host with a copy of a shim, and a function that puts a new build in its place."""
@@ -32,10 +41,7 @@ def upgradable(prepare, sidecar, tmp_path):
     def upgradable(old):
         shim = shutil.copytree(old, tmp_path / "shim")
         new = shutil.copytree(plugin_path(sidecar.command), tmp_path / "new")
-        # The version stays the same. The mark shows that the new build has made its own project.
-        mark = f'process.getBuiltinModule("fs").writeFileSync("{tmp_path}/loaded", "");'
-        source, made = new / "project.ts", "this.link = new Link(directory);"
-        source.write_text(source.read_text().replace(made, made + mark))
+        mark_new_project(new, tmp_path / "loaded")
         options = OPTIONS | {"sidecar": {"command": str(sidecar.command)}}
         host = prepare(V2, None, env={}, plugins=[V2.entry(str(shim), options)[1]])
         (host.project / "notes.md").write_text("OLD NOTES")

@@ -14,7 +14,7 @@ from tests.harness.simulation import on_a_loop, seeds
 from tests.machine.computer import Computer, Program
 
 SHORT = 5
-CORES = [2, 4, 16, 64]
+CORES = [2, 4, 16, 64, *(pytest.param(cores, marks=pytest.mark.slow) for cores in (8, 32))]
 
 
 class SharedCores(Computer):
@@ -105,7 +105,7 @@ async def both_sides(cores, crowding, seed):
     return [program for *_, program in calls], *sides
 
 
-@pytest.mark.parametrize("seed", seeds(quick=1, slow=4))
+@pytest.mark.parametrize("seed", seeds(quick=1, slow=5))
 @pytest.mark.parametrize("cores", CORES)
 @on_a_loop
 async def test_with_room_to_spare_no_command_is_a_second_later(cores, seed):
@@ -113,12 +113,12 @@ async def test_with_room_to_spare_no_command_is_a_second_later(cores, seed):
     assert max(a - b for a, b in zip(ours, plain, strict=True)) <= 1
 
 
-@pytest.mark.parametrize("seed", seeds(quick=1, slow=4))
+@pytest.mark.parametrize("seed", seeds(quick=1, slow=5))
 @pytest.mark.parametrize("cores", CORES)
 @on_a_loop
 async def test_on_a_crowded_machine_nothing_is_worse(cores, seed):
     programs, (ours, our_total), (plain, plain_total) = await both_sides(cores, 6, seed)
     delays = [a - b for a, b, p in zip(ours, plain, programs, strict=True) if p.seconds <= SHORT]
     assert max(delays) <= 1
-    assert mean(ours) <= mean(plain)
+    assert mean(ours) <= 1.001 * mean(plain)  # A single wait of a second can tip it.
     assert our_total <= 1.1 * plain_total

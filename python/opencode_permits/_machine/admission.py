@@ -151,7 +151,7 @@ class MachinePools:
         command.teaches = not (work.admitted or work.already_running)
         command.is_urgent = self._scheduler.priority_of(work) is Priority.HIGH
         command.alone = self._costs.was_stopped(name)
-        self._commands.add(command, now)
+        self._commands.add(command, now, self.guard.room(project.options.machine))
         if command.is_shell or command.claims:
             self._close_if_stale()
         self._changed(command)

@@ -7,7 +7,7 @@ its own kind, with the limit at which it would still end in time.
 
 import math
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from .._config.options import Options, size_in_bytes
 from .._facts import Call
@@ -35,6 +35,12 @@ def megabytes(size: float) -> int:
 
 def hundredths(cores: float) -> int:
     return round(cores * 100)
+
+
+class Cores(NamedTuple):
+    present: float = 0
+    wanted: float = 0
+    """By all commands together."""
 
 
 class Project(Audience, Protocol):
@@ -105,7 +111,7 @@ class Command:
         unseen = self.run.first_seen is None and self.over_at - self.run.began >= 1
         return None if unseen else self.run.cost
 
-    def weigh(self, now: float, sampled_at: float, cores: float) -> bool:
+    def weigh(self, now: float, sampled_at: float, cores: Cores) -> bool:
         """Work out `weight` and `claims` again. True if the claims have changed."""
         run, expected, before = self.run, self.kind.expected, self.claims
         if run is None:
@@ -134,7 +140,7 @@ class Command:
             return (Claim(FREE_MEMORY, None, weight, alone),)
         return (Claim(BUDGET, megabytes(size_in_bytes(memory)), weight, alone),)
 
-    def _core_claims(self, cores: float) -> Claims:
+    def _core_claims(self, cores: Cores) -> Claims:
         cpus, expected = self.project.options.machine.cpus, self.kind.expected
         weight = hundredths(self.weight.cores)
         if not cpus or not expected.is_busy:
@@ -144,7 +150,11 @@ class Command:
         # The machine's pool only counts, unless a person gives it a limit.
         if self.is_shell and self.call.timeout is None:
             return (Claim(CORES, 0, weight),)  # It may never end, so nobody must wait for it.
-        limit = 0 if self.run else hundredths(cores * self._slowdown_allowed())
+        limit = 0 if self.run else hundredths(cores.present * self._slowdown_allowed())
+        if limit and expected.seconds == math.inf:
+            # It may be short. Held back beside other work, it would only lose its share to that.
+            others = cores.wanted - sum(run.use.cores for run in self.kind.runs)
+            limit += hundredths(max(others, 0))
         return Claim(CORES, 0, weight), Claim(KindCores(self.kind.pool), limit, weight)
 
     def _slowdown_allowed(self) -> float:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from math import inf
 
 from .._scheduler import Id, Work
-from .command import TRIAL, Command
+from .command import TRIAL, Command, Cores
 from .costs import Use, total
 from .expectations import Costs, Kind
 from .names import Name
@@ -12,6 +12,9 @@ from .system.source import Sample
 from .tools import Helpers
 from .trees import Tree, share_out
 from .watch import PATIENCE
+
+# With room to spare, a few of a new kind can do no harm, so they need not wait for the first.
+_MOST_TRIALS, _ROOM_FOR_A_TRIAL = 4, 2e9
 
 
 class Commands:
@@ -21,7 +24,7 @@ class Commands:
         self.rest = Use()
         """What light commands and leftovers use."""
         self.sampled_at = float("-inf")
-        self.cores = 0.0
+        self.cores = Cores()
         self._costs = costs
         self._helpers = Helpers()
         self._kinds: dict[Name, Kind] = {}
@@ -36,7 +39,7 @@ class Commands:
 
     @property
     def awaits_trial(self) -> bool:
-        return any(kind.is_untried and len(members) > 1 for kind, members in self._members.items())
+        return any(command.kind.is_untried for command in self.queued.values())
 
     def of(self, work: Work) -> Command | None:
         command = self.queued.get(work) or self.started.get(work.id)
@@ -48,12 +51,13 @@ class Commands:
     def kind(self, name: Name) -> Kind:
         return self._kinds.get(name) or self._costs.kind(name)
 
-    def add(self, command: Command, now: float) -> None:
+    def add(self, command: Command, now: float, room: float) -> None:
         kind = self._kinds[command.kind.name] = command.kind
         members = self._members.setdefault(kind, set())
         # Most tools start nothing, and must not wait to find that out.
         kind.is_untried &= command.is_shell and command.teaches
-        command.is_trial = kind.is_untried and not members
+        trials = min(_MOST_TRIALS, 2 * self.cores.present, room / _ROOM_FOR_A_TRIAL)
+        command.is_trial = kind.is_untried and len(members) + 1 <= max(trials, 1)
         members.add(command)
         self.queued[command.work] = command
         self.weigh(command, now)
@@ -78,16 +82,19 @@ class Commands:
             del self._members[command.kind], self._kinds[command.kind.name]
 
     def sample(self, sample: Sample, at: float, is_ours: Callable[[Tree], bool]) -> None:
-        self.sampled_at, self.cores = at, sample.reading.cores
+        self.sampled_at, cores = at, sample.reading.cores
         tools = [command for command in self.started.values() if not command.is_shell]
         trees, rest = share_out(self._helpers.assign(sample.trees, tools, at), self.started)
         self.rest = total(tree.use for tree in rest if is_ours(tree))
         wanted = self.rest.cores + sum(tree.use.cores for tree in trees.values())
+        # As a `Run` counts them, so that one kind's can be taken off.
+        capped = (min(tree.use.cores, cores) for tree in trees.values())
+        self.cores = Cores(cores, self.rest.cores + sum(capped))
         for id, command in list(self.started.items()):
             tree = trees.get(str(id))
             # Beside others it gets its share of the cores, where by itself it would get them all.
-            alone = max(tree.use.cores, self.cores) if tree else self.cores
-            command.sample(tree, self.cores, max(wanted / alone, 1), at)
+            alone = max(tree.use.cores, cores) if tree else cores
+            command.sample(tree, cores, max(wanted / alone, 1), at)
             if command.over_at is not None and command.over_at <= at:
                 if tree is None:
                     self._finish(command)

@@ -146,11 +146,15 @@ class Guard:
         return margin(list(self.jobs.values()), self._room, self._reading, self._clock.now())
 
     def _room(self, job: Job) -> float:
-        reading, memory = self._reading, job.options.memory
+        return self.room(job.options)
+
+    def room(self, options: MachineOptions) -> float:
+        """The bytes that are left of the budget, or above the reserve, as of the last sample."""
+        reading, memory = self._reading, options.memory
         if reading is None or not isinstance(memory, str):
             return inf
         if memory == "auto":
-            limit = self._limit(FREE_MEMORY, reading.total - size_in_bytes(job.options.reserve))
+            limit = self._limit(FREE_MEMORY, reading.total - size_in_bytes(options.reserve))
             return limit - (reading.total - reading.free)
         return self._limit(BUDGET, size_in_bytes(memory)) - self._used
 
