@@ -211,7 +211,9 @@ def test_a_command_that_passes_its_most_is_stopped(wheel, windows, probe, model,
     host = windows.opencode(line, wheel, options, [windows.hog("a", "1000 0 held rate=100")])
     assert host.wait(90) == 0
     assert probe.growth("a")[0] < 500
-    assert "was stopped at a peak of" in json.dumps(model.exchanges[-1].body)
+    messages = [each for exchange in model.exchanges for each in exchange.body["messages"]]
+    [result] = {json.dumps(each["content"]) for each in messages if each["role"] == "tool"}
+    assert "was stopped at a peak of" in result
 
 
 @pytest.fixture

@@ -36,7 +36,8 @@ class Signals:
             self.resume(self._paused)
             self._paused = set()
             return False
-        for process in to_pause:
+        # Windows counts suspensions, and would need a resume for each.
+        for process in to_pause - before if psutil.WINDOWS else to_pause:
             with suppress(psutil.Error, OSError):
                 process.suspend()
         return True
