@@ -47,6 +47,7 @@ def test_a_signal_reaches_the_command_and_ends_the_wrapper_alike(sidecar, probe,
     sidecar.await_empty()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["typed", "sent"])
 @pytest.mark.parametrize(("number", "key"), [(2, b"\x03"), (3, b"\x1c")], ids=["INT", "QUIT"])
 def test_on_a_terminal_the_command_has_it_and_hears_a_signal_once(running, how, number, key):
@@ -107,6 +108,7 @@ def test_its_own_failures_have_their_own_statuses(running):
     )
 
 
+@pytest.mark.slow
 def test_a_flag_then_the_environment_then_the_config_then_memory(sidecar):
     configure(sidecar, {"turn": {"memory": "1000TiB"}})
     assert limit_named(sidecar) == 1

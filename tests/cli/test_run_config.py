@@ -25,6 +25,7 @@ def limit(done):
     return json.loads(done.stdout)["pools"][0]["limit"]
 
 
+@pytest.mark.slow
 def test_run_obeys_what_check_accepts(sidecar, project):
     for package in ("./vendor", f"file://{project}/vendor", r"opencode\u002dpermits"):
         (project / "opencode.json").write_text(f'{{"plugin": [["{package}", {OPTIONS}]]}}')
@@ -32,6 +33,7 @@ def test_run_obeys_what_check_accepts(sidecar, project):
         assert limit(run(sidecar, project)) == 77
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "data",
     [

@@ -23,7 +23,6 @@ def test_a_bad_option_fails_the_turn_and_runs_nothing(line, start, model, probe,
     assert (model.exchanges, probe.started) == ([], [])
 
 
-@pytest.mark.main
 def test_opencode_run_prints_the_fault(line, prepare, model):
     run = prepare(line, {"tool": {"concurrency": True}}, env={}).run(model.script())
     assert "tool.concurrency is true: use a whole number" in run.communicate()[0]

@@ -46,7 +46,6 @@ def start_released_sidecar(released, sidecar):
     assert until(lambda: sidecar.endpoint)["version"] == "0.2.0"
 
 
-@pytest.mark.main
 def test_the_released_plugin_is_told_to_restart(line, released, prepare, model, probe, sidecar):
     start_released_sidecar(released, sidecar)
     options = {

@@ -53,7 +53,6 @@ def test_v2s_shared_service_is_refused_with_the_fix(prepare, sidecar):
         assert (done.returncode, "add --standalone" in done.stderr) == (125, True)
 
 
-@pytest.mark.main
 def test_an_agent_builds_under_the_permit_that_it_was_started_with(
     line, prepare, model, probe, sidecar
 ):

@@ -66,6 +66,7 @@ def test_opencode_is_shown_a_slow_start(start, slow):
     assert (link.notices, link.lines) == ([STARTING], {})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_start_outlives_its_starter(start, slow, fault):
     starter = start()
@@ -78,6 +79,7 @@ def test_a_start_outlives_its_starter(start, slow, fault):
     assert other.outcome("b") == "started"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("left", [b"", b"\xff\0", b"0", b"1", b"9" * 30, b"0\nan old complaint"])
 def test_files_that_are_empty_damaged_or_stale_block_nobody(sidecar, left):
     sidecar.home.mkdir()
@@ -97,6 +99,7 @@ def test_a_later_server_with_the_pid_of_a_start_is_neither_waited_for_nor_killed
         assert other.poll() is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("watcher", ["its starter", "another client"])
 def test_a_start_that_stops_making_progress_is_an_outage_that_stop_ends(start, sidecar, watcher):
     slow = SlowStart(sidecar, "with the lock")
@@ -145,6 +148,7 @@ def test_a_start_that_is_killed_without_a_word_is_named(start, sidecar):
     assert ("SIGKILL" if link.language == "ts" else "status -9") in link.outcome("a")
 
 
+@pytest.mark.slow
 def test_starts_that_keep_failing_are_an_outage_with_their_cause(start, sidecar):
     sidecar.home.mkdir()
     (sidecar.home / "overrides.json").write_text("{broken")
