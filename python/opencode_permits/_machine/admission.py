@@ -211,9 +211,11 @@ class MachinePools:
                 command.project.warn(
                     f"cannot measure the machine ({trouble}), so it is not guarded"
                 )
-        self.guard.review()
-        self._review()
-        self._make_way()
+        # Each sample brings a review too, and that is enough while nobody is held up.
+        if trouble or self._commands.queued or self.guard.is_acting:
+            self.guard.review()
+            self._review()
+            self._make_way()
         if self._commands.awaits_trial:
             self._watch.at_once()
         self._next_tick = None
