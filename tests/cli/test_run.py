@@ -174,6 +174,7 @@ def test_a_killed_wrappers_command_stays_counted_until_it_ends(sidecar, probe):
     assert (second.wait(20), probe.peak()) == (0, 1)
 
 
+@pytest.mark.slow
 def test_nested_runs_use_their_parents_permit_one_at_a_time(sidecar, probe):
     run = f"{shlex.quote(str(sidecar.command))} run --limit 1 --"
     deep = f"{run} {run} {probe.command('deep', held=True)}"
@@ -188,6 +189,7 @@ def test_nested_runs_use_their_parents_permit_one_at_a_time(sidecar, probe):
     assert (outer.wait(30), len(probe.ended), probe.peak()) == (0, 2, 1)
 
 
+@pytest.mark.slow
 def test_a_child_that_outlives_its_parents_lease_is_counted_in_the_pool(sidecar, probe):
     inner = (
         f"{shlex.quote(str(sidecar.command))} run --pool p -- {probe.command('child', held=True)}"

@@ -80,7 +80,6 @@ def test_losing_the_sidecar_mid_burst(start, model, probe, sidecar, tmp_path, fa
     sidecar.await_empty()
 
 
-@pytest.mark.main
 def test_subagents_are_counted_again_by_a_new_sidecar(line, start, model, probe, sidecar):
     children = [line.subagent(model.script(probe.held_calls(line, [name]))) for name in "abc"]
     turn = start(line, {"subagent": {"concurrency": 1}}).begin(model.script(children))

@@ -22,7 +22,6 @@ def queue_builds(host, model, probe, sidecar, *sessions):
     return turns
 
 
-@pytest.mark.main
 def test_sessions_take_turns_and_each_keeps_its_models_order(line, start, model, probe, sidecar):
     sessions = ["a1", "a2", "a3", "a4"], ["b1", "b2"], ["c1"]
     turns = queue_builds(start(line, BUILDS), model, probe, sidecar, *sessions)

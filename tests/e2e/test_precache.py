@@ -75,7 +75,6 @@ def test_a_child_on_another_model_or_with_align_off_keeps_its_own_tools(with_not
         assert NOTES in child.body["messages"][0]["content"]
 
 
-@pytest.mark.main
 def test_an_edit_reaches_the_next_subagent_after_the_prefix(line, with_notes, model, sidecar):
     host = with_notes(line)
     before, after, fresh = model.script(), model.script(), model.script()
