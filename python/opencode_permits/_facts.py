@@ -103,6 +103,8 @@ class Request(_InSession):
     """A hash of what a provider's cache must match, when `precache` is on."""
     attempts: Count | None = None
     """How many attempts the host makes, if the shim is able to make more itself."""
+    prompted: bool = False
+    """Its last message is the user's own, and no tool's result."""
     sent: bool = False
     responding: bool = False
     """The response has begun, and not with an error."""

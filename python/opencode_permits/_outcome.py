@@ -22,6 +22,7 @@ class Meaning(Enum):
 
     CAP = "too many requests at once"
     QUOTA = "too much within some time"
+    WINDOW = "a plan's allowance for some hours or days is spent, until a known reset"
     OVERLOAD = "the provider is busy, which may be how it words its cap"
     OVERFLOW = "the cache that all requests share ran out"
     CRASH = "the server cannot run requests side by side, and lost them all"

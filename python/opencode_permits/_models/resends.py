@@ -26,6 +26,8 @@ class Verdict(NamedTuple):
     resend: Resend
     own_pause: float | None = None
     """opencode has no attempt left, so the shim is to send it again itself after this long."""
+    note: str | None = None
+    """To be added to the provider's own message."""
 
 
 def verdict_for(

@@ -186,14 +186,17 @@ class Verdict(Answer):
     """Have the host try it again after its own backoff, even if it would have given up."""
     resend_in_ms: int | None
     """The host has no attempt left. Send the request again without it, after this long."""
+    note: str | None
+    """To be added to the provider's own message."""
 
 
 @method("_host.finish")
 async def finish(connection: Connection, params: Finish) -> Verdict:
     """The permits are released at once. The answer waits until a refusal's cause is known."""
-    resend, pause = await connection.project.finish(params.id, params.outcome)
+    resend, pause, note = await connection.project.finish(params.id, params.outcome)
     return Verdict(
         retry=resend is Resend.NOW,
         retry_later=resend is Resend.LATER,
         resend_in_ms=None if pause is None else round(pause * 1000),
+        note=note,
     )
