@@ -38,6 +38,8 @@ class Room(NamedTuple):
     """The most holders that there may be, whatever their limits are. 0 closes the pool."""
     note: str | None = None
     """Why there is a ceiling, for people."""
+    opens_at: float | None = None
+    """When the ceiling will be lifted, by the scheduler's clock. Only estimates go by it."""
 
 
 class _Group(dict[Claim, set[E]]):

@@ -393,4 +393,5 @@ def _tightest(rooms: list[Room]) -> Room:
         spent=sum(room.spent for room in rooms),
         ceiling=min((room.ceiling for room in rooms if room.ceiling is not None), default=None),
         note=next((room.note for room in rooms if room.note), None),
+        opens_at=max((room.opens_at for room in rooms if room.opens_at), default=None),
     )
