@@ -7,7 +7,9 @@ import pytest
 
 from opencode_permits import PermitsError, __version__
 from opencode_permits._config import jsonc
+from opencode_permits._config.amounts import size_in_bytes
 from opencode_permits._config.validate import cautions, validate
+from opencode_permits._machine.turns import turn_limit
 
 ROOT = Path(__file__).parents[2]
 
@@ -58,6 +60,17 @@ def pool(**fields):
         ({"machine": {"memory": 8}}, 'machine.memory is 8: use a size such as "8GB", or "auto"'),
         ({"machine": {"memory": "0MB"}}, "machine.memory is"),
         ({"machine": {"cpus": -1}}, "machine.cpus is -1: use a number of cores"),
+        *[
+            ({"machine": {"reserve": size}}, "use a size such as")
+            for size in ("8", "1,5GB", "8GB free", "8gbit", "-1G", "101%", "9" * 400 + "G")
+        ],
+        ({"machine": {"memory": "0%"}}, "machine.memory is"),
+        *[
+            ({"models": {"p": {"maxWait": time}}}, "use a time such as")
+            for time in (300, "300", "1:30", "-5m", "1.2.3s", "5 parsecs", "9" * 15 + "y", False)
+        ],
+        ({"queue": {"timeoutMs": "soon"}}, 'timeoutMs is "soon": use a whole number of mill'),
+        ({"lease": {"ttlMs": "5ms"}}, "100 or more"),
         ({"priority": 1}, 'priority is 1: use "high", "normal" or "low"'),
         ({"\x1b[2J": 1}, "\\x1b[2J is 1"),
     ],
@@ -65,6 +78,35 @@ def pool(**fields):
 def test_a_fault_is_told_with_its_path_value_and_fix(options, message):
     with pytest.raises(PermitsError, match=re.escape(message)):
         validate(options)
+
+
+@pytest.mark.parametrize(
+    ("size", "bytes"),
+    [
+        *[(size, 8 * 10**9) for size in ("8GB", "8G", "8 gb", "8g", "8000 MB", "50%", "50.0 %")],
+        *[(size, 3 << 29) for size in ("1.5GiB", "1.5 GiB", "1.5gi", "1536MiB")],
+    ],
+)
+def test_a_size_is_taken_as_people_type_it(size, bytes):
+    given = dict.fromkeys(("memory", "reserve", "floor", "maxCommandMemory"), size)
+    machine = validate({"machine": given}).on(lambda: 16 * 10**9).machine
+    assert {size_in_bytes(each) for each in machine.model_dump(exclude={"cpus"}).values()} == {
+        bytes
+    }
+
+
+def test_turns_may_be_given_shares_of_memory():
+    turn = validate({"turn": {"memory": "10%", "reserve": "25%"}}).turn
+    assert turn_limit(turn, 16 * 10**9)[0] == 7
+
+
+@pytest.mark.parametrize(
+    ("time", "seconds"),
+    [("90s", 90), ("10m", 600), ("10 min", 600), ("6H", 21600), ("1h 30m", 5400), (0, 0)],
+)
+def test_a_time_is_taken_as_people_type_it(time, seconds):
+    options = validate({"models": {"p": {"maxWait": time}}, "queue": {"timeoutMs": time}})
+    assert options.models["p"].max_wait_seconds == options.queue.timeout_ms / 1000 == seconds
 
 
 def test_a_pasted_or_doubled_space_in_a_command_is_one_space():

@@ -1,6 +1,5 @@
 """Commands that tell what has happened. Neither starts a sidecar."""
 
-import re
 import time
 from contextlib import suppress
 
@@ -8,16 +7,8 @@ import click
 
 from .._errors import PermitsError, SidecarUnavailableError
 from .._home import read_endpoint, store_file
+from .arguments import Duration
 from .output import json_option, print_json, tell
-
-_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 24 * 3600}
-
-
-def _seconds(_context: click.Context, _parameter: click.Parameter, text: str) -> float:
-    found = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhd])", text)
-    if not found or not float(found[1]):
-        raise click.BadParameter("use a time such as 90m, 24h or 7d")
-    return float(found[1]) * _SECONDS_IN[found[2]]
 
 
 @click.command(short_help="Say what was slow, and what to change.")
@@ -26,8 +17,7 @@ def _seconds(_context: click.Context, _parameter: click.Parameter, text: str) ->
     "seconds",
     default="24h",
     show_default=True,
-    metavar="TIME",
-    callback=_seconds,
+    type=Duration(),
     help="How far to look back. 30 days are kept.",
 )
 @json_option

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 import click
 
 from .._errors import CommandNotFoundError, PermitsError, PermitTimeoutError
+from .arguments import Duration
 from .output import tell
 
 if TYPE_CHECKING:
@@ -26,9 +27,8 @@ NOT_FOUND = 127
 @click.option("--limit", type=click.IntRange(0, 2**31 - 1), metavar="N", help="0 is no limit.")
 @click.option(
     "--timeout",
-    type=click.FloatRange(0, 2_000_000),
-    metavar="SECONDS",
-    help=f"Give up waiting after this long, with status {TIMED_OUT}.",
+    type=Duration(most=2_000_000, plain=True),
+    help=f"Give up waiting after this long, such as 90s or 10m, with status {TIMED_OUT}.",
 )
 @click.option(
     "--priority",

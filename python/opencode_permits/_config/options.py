@@ -1,11 +1,12 @@
 """The plugin's options. schemas/options.schema.json is generated from these."""
 
 import re
-from functools import lru_cache
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     PlainSerializer,
     ValidationError,
@@ -15,6 +16,7 @@ from pydantic import (
 )
 
 from .._model import MAX_NUMBER, Count, Model
+from .amounts import DURATION, SIZE, absolute, is_share, seconds_in, size_in_bytes
 from .shared import DEFAULT_NAMESPACE, redacted
 
 # These only contain other calls. One that held a named pool would deadlock with its contents.
@@ -22,15 +24,6 @@ SUBAGENT_TOOLS = frozenset({"subagent", "task"})
 CONTAINER_TOOLS = SUBAGENT_TOOLS | {"execute"}
 
 ANY_PROVIDER = "*"
-
-_SIZE = re.compile(r"^(\d+(?:\.\d+)?) ?([KMGT]i?B)$")
-
-
-@lru_cache(maxsize=64)
-def size_in_bytes(size: str) -> int:
-    number, unit = _SIZE.findall(size)[0]
-    base: int = 1024 if "i" in unit else 1000
-    return int(float(number) * base ** ("KMGT".index(unit[0]) + 1))
 
 
 def _fix(advice: str) -> WrapValidator:
@@ -61,9 +54,18 @@ def _command_glob(glob: str) -> str:
 
 
 def _above_zero(size: str) -> str:
-    if not size_in_bytes(size):
+    if not (float(size[:-1]) if is_share(size) else size_in_bytes(size)):
         raise ValueError('use a size above zero, such as "900MiB"')
     return size
+
+
+def _duration(text: str) -> str:
+    seconds_in(text)
+    return text
+
+
+def _milliseconds(value: object) -> object:
+    return round(1000 * seconds_in(value)) if isinstance(value, str) else value
 
 
 Limit = Annotated[Count, _fix("use a whole number such as 4, or 0 for no limit")]
@@ -75,7 +77,9 @@ Scope = Annotated[
     _fix('use "machine", "project" or "session", or "shared" for all machines'),
 ]
 PriorityName = Annotated[Literal["high", "normal", "low"], _fix('use "high", "normal" or "low"')]
-Size = Annotated[str, Field(pattern=_SIZE.pattern), _fix('use a size such as "900MiB" or "2GB"')]
+Size = Annotated[str, Field(pattern=SIZE), _fix('use a size such as "900MiB", "2GB" or "10%"')]
+Duration = Annotated[str, Field(pattern=DURATION), AfterValidator(_duration)]
+_TtlMs = Annotated[int, Field(ge=100, le=MAX_NUMBER)]
 SizeAboveZero = Annotated[Size, AfterValidator(_above_zero)]
 Switch = Annotated[bool, _fix("use true or false")]
 Glob = Annotated[
@@ -95,6 +99,13 @@ ModelKey = Annotated[
     Field(pattern=r"^(\*|[^/\s*]+(/[^*]+)?)$", max_length=200),
     _fix('use "provider" or "provider/model", without wildcards, or "*" alone'),
 ]
+
+
+class _WithSizes(Model):
+    def on(self, memory: Callable[[], int]) -> Self:
+        """With each share, such as "50%", as a size. `memory` is called only if there is one."""
+        shares = {name: absolute(value, memory) for name, value in self if is_share(value)}
+        return self.model_copy(update=shares)
 
 
 class ToolOptions(Model):
@@ -142,9 +153,18 @@ class ModelOptions(Model):
     """Never more tokens, of prompts and answers together, in any 60 seconds."""
     scope: Annotated[Literal["machine", "shared"], _fix('use "machine" or "shared"')] = "machine"
     """Who shares the limits, and what is learnt."""
+    max_wait: Annotated[
+        Duration | Annotated[Count, Field(le=0)],
+        _fix('use a time such as "90s", "10m" or "6h", or 0 for none'),
+    ] = "5m"
+    """The longest stated wait or reset that is sat out."""
+
+    @property
+    def max_wait_seconds(self) -> float:
+        return seconds_in(self.max_wait) if isinstance(self.max_wait, str) else 0
 
 
-class MachineOptions(Model):
+class MachineOptions(_WithSizes):
     memory: Annotated[
         SizeAboveZero | Literal["auto"] | Annotated[Count, Field(le=0)],
         _fix('use a size such as "8GB", or "auto", or 0 for no limit'),
@@ -174,7 +194,7 @@ class MachineOptions(Model):
         return bool(self.memory or self.cpus)
 
 
-class TurnOptions(Model):
+class TurnOptions(_WithSizes):
     concurrency: AutoLimit = "auto"
     """Turns at once under `opencode-permits run`."""
     memory: SizeAboveZero = "900MiB"
@@ -198,13 +218,19 @@ class PrecacheOptions(Model):
 
 class LeaseOptions(Model):
     ttl_ms: Annotated[
-        int, Field(ge=100, le=MAX_NUMBER), _fix("use a whole number of milliseconds, 100 or more")
+        _TtlMs,
+        BeforeValidator(_milliseconds, json_schema_input_type=_TtlMs | Duration),
+        _fix('use a whole number of milliseconds, 100 or more, or a time such as "30s"'),
     ] = 30_000
     """How long a frozen opencode keeps its permits."""
 
 
 class QueueOptions(Model):
-    timeout_ms: Annotated[Count, _fix("use a whole number of milliseconds, or 0 for none")] = 0
+    timeout_ms: Annotated[
+        Count,
+        BeforeValidator(_milliseconds, json_schema_input_type=Count | Duration),
+        _fix('use a whole number of milliseconds, a time such as "10m", or 0 for none'),
+    ] = 0
     """How long anything waits before it fails."""
 
 
@@ -260,6 +286,11 @@ class Options(Model):
     def shares(self) -> bool:
         entries = *self.pools.values(), *self.models.values(), self.subagent
         return any(entry and entry.scope == "shared" for entry in entries)
+
+    def on(self, memory: Callable[[], int]) -> Self:
+        """As they hold for commands, on a machine with this much memory."""
+        machine = self.machine.on(memory)
+        return self if machine == self.machine else self.model_copy(update={"machine": machine})
 
     @model_validator(mode="before")
     @classmethod

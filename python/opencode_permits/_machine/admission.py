@@ -10,7 +10,7 @@ spent with no grant in between, and only the next sample says whether it has rea
 import asyncio
 from functools import cache
 
-from .._config.options import size_in_bytes
+from .._config.amounts import size_in_bytes
 from .._facts import Call
 from .._pools import BUDGET, FREE_MEMORY, MACHINE_POOLS
 from .._scheduler import Alarm, Priority, Scheduler, Stage, Work

@@ -9,7 +9,8 @@ import math
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from .._config.options import Options, size_in_bytes
+from .._config.amounts import size_in_bytes
+from .._config.options import Options
 from .._facts import Call
 from .._ledger import Claim, Claims, PoolKey
 from .._pools import BUDGET, CORES, FREE_MEMORY, KindCores, NewKind

@@ -2,7 +2,7 @@
 
 from math import inf
 
-from .._config.options import size_in_bytes
+from .._config.amounts import size_in_bytes
 from .._ledger import PoolKey, Room
 from .._pools import BUDGET, CORES, FREE_MEMORY, KindCores, NewKind
 from .command import Command, hundredths, megabytes

@@ -9,6 +9,7 @@ from .._config.validate import validate
 from .._errors import Code, PermitsError, RpcError
 from .._facts import Call, Fact, Reply, Request, Subagent
 from .._machine.admission import MachinePools, identify
+from .._machine.system import total_memory
 from .._models.admission import ModelRequests
 from .._models.resends import Verdict
 from .._outcome import LAPSED, Outcome, Resend
@@ -50,12 +51,12 @@ class Project:
         """Options apply to what is running or queued too. False if `last_valid` had to be kept."""
         self._warned.clear()
         try:
-            self.options, accepted = validate(options), True
+            self.options, accepted = validate(options).on(total_memory), True
         except PermitsError as error:
             if last_valid is None:
                 message = f"fix the plugin's options in opencode.json: {error}"
                 raise RpcError(Code.BAD_OPTIONS, message) from None
-            self.options, accepted = validate(last_valid), False
+            self.options, accepted = validate(last_valid).on(total_memory), False
             self.warn(f"keeping the last valid options, because {error}")
         self.folder, self._ancestors = folder, ancestors
         self.sharing = self._shared.terms(self.options, shared_url)

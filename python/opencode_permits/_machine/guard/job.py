@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
-from ..._config.options import MachineOptions, size_in_bytes
+from ..._config.amounts import size_in_bytes
+from ..._config.options import MachineOptions
 from ..costs import MB, Cost, Run
 from ..names import Name
 from ..reading import Reading

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from ..._config.options import MachineOptions, size_in_bytes
+from ..._config.amounts import size_in_bytes
+from ..._config.options import MachineOptions
 from ..._facts import Call
 from ..._pools import BUDGET, FREE_MEMORY
 from ..._scheduler import Scheduler, Work
