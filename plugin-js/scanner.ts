@@ -25,7 +25,8 @@ const COUNT_NAME = /^\w{1,40}(_tokens|Tokens|TokenCount)$/;
 const COUNT_BOUND = 1e9;
 const ERROR_BOUND = 4000;
 // Only these cross the socket, since other headers can hold cookies and the names of accounts.
-const TELLS_OF_QUOTAS = /^(date|retry-after(-ms)?|(x|anthropic)-ratelimit-[\w-]{1,60})$/;
+const TELLS_OF_QUOTAS =
+  /^(date|retry-after(-ms)?|((x|anthropic)-rate-?limit|x-codex-(primary|secondary|credits-has))-[\w-]{1,60})$/;
 const HEADER_BOUND = 64;
 const VALUE_BOUND = 100;
 
@@ -79,7 +80,8 @@ export class Scanner {
     }
     this.#unread = "";
     const reply = { usage: this.#usage, error: this.error };
-    return this.#ok ? reply : { ...reply, status: this.#status, headers: this.headers };
+    if (reply.error === undefined) return reply;
+    return { ...reply, status: this.#ok ? undefined : this.#status, headers: this.headers };
   }
 
   #readLine(line: string): void {

@@ -1,6 +1,8 @@
 """Refusals in the shapes that providers' docs and users' reports give. None was seen first-hand."""
 
 import time
+from datetime import datetime, timedelta, timezone
+from math import ceil
 from typing import NamedTuple
 
 
@@ -72,4 +74,55 @@ FINAL = {
     ),
     "gemini day": gemini("GenerateRequestsPerDayPerProjectPerModel-FreeTier", 2.0),
     "bad key": Shape(401, error("Incorrect API key provided.", code="invalid_api_key")),
+}
+
+
+def _date(reset, zone):
+    return datetime.fromtimestamp(ceil(reset), timezone(timedelta(hours=zone)))
+
+
+def _codex(reset, now, status=429):
+    when = {"resets_at": ceil(reset), "resets_in_seconds": ceil(reset - now)}
+    body = error("The usage limit has been reached", type="usage_limit_reached", **when)
+    return Shape(status, body)
+
+
+def _unified(reset, now):
+    window = {"status": "rejected", "5h-status": "rejected", "5h-reset": str(ceil(reset))}
+    headers = tuple((f"anthropic-ratelimit-unified-{name}", v) for name, v in window.items())
+    return anthropic(0)._replace(headers=headers)
+
+
+def _zai(reset, now):
+    message = f"Usage limit reached for 5 hour. Your limit will reset at {_date(reset, 8):%F %T}"
+    return Shape(429, error(message, code="1308"))
+
+
+def _minimax(reset, now):
+    message = f"usage limit exceeded, resets at {_date(reset, 0):%FT%TZ}"
+    return Shape(200, {"base_resp": {"status_code": 2056, "status_msg": message}})
+
+
+def _go(reset, now):
+    message = f"5-hour usage limit reached. Resets in {ceil((reset - now) / 60)}min."
+    body = {"type": "error"} | error(message, type="GoUsageLimitError")
+    return Shape(429, body, (("retry-after", str(ceil(reset - now))),))
+
+
+def _in_words(status, message):
+    return lambda reset, now: Shape(status, error(message.format(ceil(reset - now))))
+
+
+# A plan's spent window. Each takes the time of the reset and the time now, as `time.time()` does.
+WINDOW = {
+    "codex": _codex,
+    "codex-stream": lambda reset, now: _codex(reset, now, status=None),
+    "anthropic": _unified,
+    "zai": _zai,
+    "minimax": _minimax,
+    "go": _go,
+    "gemini": _in_words(429, "This model is used up. Your quota will reset after {}s."),
+    "groq": _in_words(429, "Too many tokens per day (TPD): Limit 90, Used 88. Try again in {}s."),
+    "copilot": _in_words(429, "You are over your 5 hour session limits. Retry after {} seconds."),
+    "forbidden": _in_words(403, "You've reached your usage limit. It resets in {} seconds."),
 }

@@ -100,4 +100,10 @@ def test_bedrocks_usage_and_exceptions(scan):
 
 def test_only_headers_that_tell_of_quotas_are_passed_on(scan):
     headers = {"Retry-After": "3", "x-ratelimit-limit-tokens": "9", "Set-Cookie": "s", "x-org": "o"}
-    assert list(scan("", 429, headers)["headers"]) == ["retry-after", "x-ratelimit-limit-tokens"]
+    headers |= {"x-codex-primary-used-percent": "7", "x-codex-turn-state": "secret"}
+    passed = scan("", 429, headers)["headers"]
+    assert set(passed) == {
+        "retry-after",
+        "x-ratelimit-limit-tokens",
+        "x-codex-primary-used-percent",
+    }
