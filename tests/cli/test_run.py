@@ -98,7 +98,7 @@ def test_its_own_failures_have_their_own_statuses(running):
     running.connect().hold("x", "builds")
     (running.folder / "plain").touch()
     cases = {
-        75: ("--pool", "builds", "--timeout", "0.1", "--", "true"),
+        75: ("--pool", "builds", "--timeout", "100ms", "--", "true"),
         125: ("--pool", "a:b", "--", "true"),
         126: ("--", "./plain"),
         127: ("--", "no-such-command"),

@@ -90,9 +90,7 @@ def test_a_fault_is_told_with_its_path_value_and_fix(options, message):
 def test_a_size_is_taken_as_people_type_it(size, bytes):
     given = dict.fromkeys(("memory", "reserve", "floor", "maxCommandMemory"), size)
     machine = validate({"machine": given}).on(lambda: 16 * 10**9).machine
-    assert {size_in_bytes(each) for each in machine.model_dump(exclude={"cpus"}).values()} == {
-        bytes
-    }
+    assert {size_in_bytes(each) for name, each in machine if name != "cpus"} == {bytes}
 
 
 def test_turns_may_be_given_shares_of_memory():

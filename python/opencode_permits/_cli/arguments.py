@@ -22,7 +22,7 @@ class Duration(click.ParamType[float]):
             is_number = self._plain and not value[-1:].isalpha()
             seconds = float(value) if is_number else seconds_in(value)
         except ValueError:
-            self.fail("use a time such as 90s, 10m, 6h or 7d", param, ctx)
+            self.fail("use a time such as 90m, 24h or 7d", param, ctx)
         if seconds < 0 or not (seconds or self._plain):
             self.fail("use a time above zero", param, ctx)
         if seconds > self._most:

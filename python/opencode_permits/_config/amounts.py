@@ -35,7 +35,7 @@ def size_in_bytes(size: str) -> int:
 @lru_cache(maxsize=64)
 def seconds_in(duration: str) -> float:
     """Raises ValueError unless it is a time with a unit, such as "90s", "1h30m" or "10 min"."""
-    from pytimeparse2 import parse
+    from pytimeparse2 import parse  # type: ignore[import-untyped]
 
     seconds = parse(duration) if re.fullmatch(DURATION, duration) else None
     if not isinstance(seconds, int | float):
