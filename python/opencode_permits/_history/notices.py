@@ -1,7 +1,7 @@
 """Tells a person that their session waits, and for what: a toast once, and then a status line.
 
-Lines are written at most twice a second, and only after something has happened. A queue that
-stands still costs nothing, however long it is.
+Lines are written at most twice a second, and only after something has happened or while an
+estimate counts down. Otherwise a queue that stands still costs nothing, however long it is.
 """
 
 from collections.abc import Collection
@@ -78,7 +78,7 @@ class Notices:
             audience.is_stale |= self._changed or len(audience.lines) < len(audience.waiters)
             if audience.is_stale and now >= audience.rests_until:
                 self._write_lines(audience, reasons)
-                audience.is_stale = False
+                audience.is_stale = reasons.counts_down
                 audience.rests_until = now + len(audience.lines) / _SESSIONS_A_SECOND
             self._toast(audience)
             if audience.is_stale or len(audience.toasted) < len(audience.waiters):

@@ -1,4 +1,4 @@
-"""Says in a person's words what work is, what it waits for, and behind whom."""
+"""Says in a person's words what work is, what it waits for, behind whom, and for how long."""
 
 from collections import Counter
 from functools import cache
@@ -9,6 +9,7 @@ from .._ledger import Pool, PoolKey
 from .._scheduler import About, Scheduler, Stage, wording
 from .._scheduler.lending import Lent
 from .._text import printable, some
+from .estimates import Estimates, roughly
 
 _PHRASES: dict[type[PoolKey], str] = {
     pools.Step: "a slot among its session's tool calls",
@@ -33,24 +34,32 @@ class Reason(NamedTuple):
     """In line, from 1."""
     cause: str
     behind: str | None = None
+    seconds: float | None = None
+    """About how long it has left."""
 
     def __str__(self) -> str:
-        return f"{self.cause}, behind {self.behind}" if self.behind else self.cause
+        text = f"{self.cause}, behind {self.behind}" if self.behind else self.cause
+        return text if self.seconds is None else f"{text}; {roughly(self.seconds)} to go"
 
 
 class Reasons:
     """Describes each pool only once, since most waiters share a few. Make a new one each time."""
 
     def __init__(self, scheduler: Scheduler) -> None:
+        self.counts_down = False
+        """It has given an estimate, so what it said goes out of date with no event."""
         self._scheduler = scheduler
         self._state_of = cache(_state_of)
+        self._estimates = Estimates(scheduler)
 
     def of(self, waiter: Stage) -> Reason:
         if blocked_by := self._scheduler.blocked_by(waiter):
             pool = blocked_by[0]
             # A place in a shared pool is unknown, since other machines' waiters are not here.
             place = None if pool.key.shared else pool.ahead_of(waiter) + 1
-            return Reason(place, *self._state_of(pool))
+            seconds = self._estimates.of(waiter)
+            self.counts_down |= seconds is not None
+            return Reason(place, *self._state_of(pool), seconds)
         return Reason(None, wording.RECOVERING)
 
 

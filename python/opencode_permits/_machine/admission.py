@@ -13,18 +13,19 @@ from functools import cache
 from .._config.amounts import size_in_bytes
 from .._facts import Call
 from .._pools import BUDGET, FREE_MEMORY, MACHINE_POOLS
-from .._scheduler import Alarm, Priority, Scheduler, Stage, Work
+from .._scheduler import Alarm, Priority, Scheduler, Stage, Timing, Work
 from .._store.store import Store
 from .command import Command, Project
 from .commands import Commands
 from .expectations import Costs
-from .guard.job import State
+from .guard.job import Job, State
 from .guard.keeper import Guard
 from .names import Identity, Name
 from .passing import excuse
 from .reading import Reading
 from .rooms import kind_rooms, machine_rooms
 from .system.source import Sample, Source
+from .timing import resumes_in
 from .tools import kind_of_tool
 from .trees import Tree
 from .watch import PATIENCE, Watch
@@ -83,9 +84,25 @@ class MachinePools:
         for project in self._projects:
             project.note(session, id, text)
 
-    async def admit(self, work: Work, call: Call, project: Project) -> Stage | None:
+    def timing(self, work: Work, identity: Identity, project: Project) -> Timing | None:
+        return self._commands.timing(work, identity.name_in(project.repository))
+
+    def resumes_in(self) -> dict[Job, float]:
+        """About how many seconds each paused command has to wait, where there is a basis."""
+
+        def left(job: Job) -> float | None:
+            command = self._commands.started.get(job.id)
+            run = (command and command.run) or job.run
+            timing = self._commands.timing_at(self._costs.of(job.name), run.cost.seconds)
+            return timing.left if timing else None
+
+        return resumes_in(self.guard.jobs.values(), left, self._clock.now())
+
+    async def admit(
+        self, work: Work, call: Call, identity: Identity, project: Project
+    ) -> Stage | None:
         """The last stage of a call. Call `started` afterwards, unless the stage is given back."""
-        command = self._commands.of(work) or self._add(work, call, project)
+        command = self._commands.of(work) or self._add(work, call, identity, project)
         # A shell command keeps even an empty stage, since its kind may yet prove heavy.
         if command is None or not (command.claims or command.is_shell):
             return None
@@ -101,10 +118,10 @@ class MachinePools:
             self._changed(command)
         self._guard(work, call, project)
 
-    def update(self, work: Work, call: Call, project: Project) -> None:
+    def update(self, work: Work, call: Call, identity: Identity, project: Project) -> None:
         """Call after any change to a call or to its options, and then refresh its work."""
         command = self._commands.of(work)
-        if command and not identify(call, project).kind:
+        if command and not identity.kind:
             self._commands.remove(command)
             command.claims = ()
         elif command:
@@ -112,7 +129,7 @@ class MachinePools:
                 command.run.skip_to(self._clock.now())
             command.call = call
             self._commands.weigh(command, self._clock.now())
-        elif work.admitted and (added := self._add(work, call, project)):
+        elif work.admitted and (added := self._add(work, call, identity, project)):
             self._scheduler.ask(work, lambda: added.claims, held=True)
             self._commands.start(added, self._clock.now())
         if work.admitted:
@@ -138,11 +155,10 @@ class MachinePools:
             for kind in self._commands.kinds():
                 kind.known = None
 
-    def _add(self, work: Work, call: Call, project: Project) -> Command | None:
-        identity, now = identify(call, project), self._clock.now()
+    def _add(self, work: Work, call: Call, identity: Identity, project: Project) -> Command | None:
         if not identity.kind:
             return None
-        name = identity.name_in(project.repository)
+        name, now = identity.name_in(project.repository), self._clock.now()
         if not identity.files:
             self._costs.confirm(name)
         elif self._costs.public(name) != name.kind and name.kind not in self._checks:

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator
 from math import inf
 
-from .._scheduler import Id, Work
+from .._scheduler import Id, Timing, Work
 from .command import TRIAL, Command, Cores
 from .costs import Use, total
-from .expectations import Costs, Kind
+from .expectations import Costs, Kind, Known
 from .names import Name
 from .system.source import Sample
+from .timing import timing_of
 from .tools import Helpers
 from .trees import Tree, share_out
 from .watch import PATIENCE
@@ -25,6 +26,7 @@ class Commands:
         """What light commands and leftovers use."""
         self.sampled_at = float("-inf")
         self.cores = Cores()
+        self._crowding = 1.0
         self._costs = costs
         self._helpers = Helpers()
         self._kinds: dict[Name, Kind] = {}
@@ -64,6 +66,17 @@ class Commands:
 
     def weigh(self, command: Command, now: float) -> bool:
         return command.weigh(now, self.sampled_at, self.cores)
+
+    def timing(self, work: Work, name: Name) -> Timing | None:
+        command, done = self.of(work), None if work.admitted else 0.0
+        if command and command.run:
+            stands_still = command.call.prompting or command.is_paused
+            done = None if stands_still else command.run.cost.seconds
+        return self.timing_at(command.kind.known if command else self._costs.of(name), done)
+
+    def timing_at(self, known: Known | None, done: float | None) -> Timing | None:
+        slowdown = self._crowding if known and known.usual.is_busy else 1
+        return timing_of(known.times if known else (), done, slowdown)
 
     def start(self, command: Command, now: float) -> None:
         # Work is sent again under its old id, as by an opencode that was frozen.
@@ -119,6 +132,9 @@ class Commands:
             kind.is_untried = was_untried and any(member.is_trial for member in members)
             if kind.review() or was_untried != kind.is_untried:
                 due |= members
+        # By what is expected and not by the last sample, so that estimates hold steady.
+        busy = sum(c.kind.expected.cores for c in self.started.values() if not c.is_paused)
+        self._crowding = max(busy / (self.cores.present or inf), 1)
         return [command.work for command in due if self.weigh(command, now)]
 
     def _finish(self, command: Command) -> None:

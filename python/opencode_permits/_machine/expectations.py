@@ -30,8 +30,12 @@ class _Summary(NamedTuple):
 
 class Known(NamedTuple):
     usual: Cost
-    runs: int
-    """Those that `usual` is taken from."""
+    times: tuple[float, ...]
+    """The seconds of each run that `usual` is taken from. Empty if its only run was stopped."""
+
+    @property
+    def runs(self) -> int:
+        return len(self.times) or 1
 
 
 @dataclass(eq=False)
@@ -104,7 +108,8 @@ class Costs:
         if not runs and not peak:
             return None
         usual = usual_of(runs or [Cost(0, 0, 0, 0)])
-        return Known(usual._replace(memory=max(usual.memory, peak)), len(runs or [peak]))
+        times = tuple(run.seconds for run in runs or ())
+        return Known(usual._replace(memory=max(usual.memory, peak)), times)
 
     def kind(self, name: Name) -> Kind:
         return Kind(name, name.pool(is_public=name.kind in self._confirmed), self.of(name))

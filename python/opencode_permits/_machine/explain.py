@@ -29,7 +29,7 @@ def explain_cost(options: MachineOptions, line: str) -> Iterator[str]:
     if known is None:
         yield "No cost is stored for it. The first starts at once, and others follow what it shows."
         return
-    cost, runs = known
+    cost, runs = known.usual, known.runs
     yield (
         f"Expected: {cost.memory / MB:,.0f} MB at its peak and {cost.cores:.1f} cores, for"
         f" {duration(cost.seconds * 1000)}, by {runs} run{'s' * (runs > 1)}."

@@ -1,6 +1,7 @@
 """A folder that opencode runs in, with its options: hands each fact to its feature."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from .._calls.admission import Calls
 from .._calls.claims import matched_command
@@ -9,6 +10,7 @@ from .._config.validate import validate
 from .._errors import Code, PermitsError, RpcError
 from .._facts import Call, Fact, Reply, Request, Subagent
 from .._machine.admission import MachinePools, identify
+from .._machine.names import Identity
 from .._machine.system import total_memory
 from .._models.admission import ModelRequests
 from .._models.resends import Verdict
@@ -37,6 +39,7 @@ class Project:
         self._knows_repository = False
         self._ancestors: Sequence[str] = ()
         self.facts: dict[Work, Fact] = {}
+        self._identities: dict[Work, Identity] = {}
         self._calls = Calls(client.scheduler, self)
         self._warned: set[str] = set()
 
@@ -61,13 +64,13 @@ class Project:
         self.folder, self._ancestors = folder, ancestors
         self.sharing = self._shared.terms(self.options, shared_url)
         for work, fact in self.facts.items():
-            work.about, work.ttl, work.timeout = self._about(fact), self._ttl, self._timeout
-            work.priority = self._priority
+            self._describe(work, fact)
+            work.ttl, work.timeout, work.priority = self._ttl, self._timeout, self._priority
         self.repository = self.repository or folder
         self._machine.open(self)
         for work, fact in list(self.facts.items()):
             if isinstance(fact, Call):
-                self._machine.update(work, fact, self)
+                self._machine.update(work, fact, self._identities[work], self)
         self._scheduler.renew(self.facts)
         self._scheduler.refresh(self.facts)
         return accepted
@@ -83,11 +86,10 @@ class Project:
 
     async def begin(self, id: str, fact: Fact, *, ticket: float, held: bool, waited: float) -> None:
         """Returns when the work may start. `waited` is the time it spent with earlier sidecars."""
-        about = self._about(fact)
-        work = Work(id, self, about, ticket, self._ttl, self._timeout, held, self._ancestors)
+        work = Work(id, self, About(""), ticket, self._ttl, self._timeout, held, self._ancestors)
         work.priority = self._priority
         self._client.add(work)
-        self.facts[work] = fact
+        self._describe(work, fact)
         with self._scheduler.admitting(work, waited=waited):
             match fact:
                 case Call():
@@ -105,9 +107,9 @@ class Project:
         work = self._client.works.get(id)
         if work is None or work not in self.facts or fact.kind != self.facts[work].kind:
             return
-        self.facts[work], work.about = fact, self._about(fact)
+        self._describe(work, fact)
         if isinstance(fact, Call):
-            self._machine.update(work, fact, self)
+            self._machine.update(work, fact, self._identities[work], self)
         self._scheduler.refresh([work])
         if isinstance(fact, Call):
             self._calls.update(work, fact)
@@ -135,6 +137,7 @@ class Project:
     def ended(self, work: Work, outcome: Outcome) -> None:
         self._client.ended(work, outcome)
         fact = self.facts.pop(work)
+        self._identities.pop(work, None)
         self._calls.subagents.stop(fact.session, work)
         self._machine.ended(work)
         if isinstance(fact, Request):
@@ -146,8 +149,9 @@ class Project:
             self._client.close(Outcome(reclaimed=LAPSED.reclaimed))
 
     async def take_machine(self, work: Work) -> Stage | None:
-        call = self.facts.get(work)
-        return await self._machine.admit(work, call, self) if isinstance(call, Call) else None
+        if not isinstance(call := self.facts.get(work), Call):
+            return None
+        return await self._machine.admit(work, call, self._identities[work], self)
 
     @property
     def _ttl(self) -> float:
@@ -163,8 +167,9 @@ class Project:
         given = "priority" in self.options.model_fields_set
         return Priority.named(self.options.priority) if given else None
 
-    def _about(self, fact: Fact) -> About:
-        note = None
+    def _describe(self, work: Work, fact: Fact) -> None:
+        """Call again whenever the fact or the options change."""
+        self.facts[work], note = fact, None
         match fact:
             case Subagent():
                 label, tool = f"subagent …{fact.session[-6:]}", "subagent"
@@ -172,9 +177,11 @@ class Project:
                 label, tool = f"{fact.purpose} request to {fact.model}", "model request"
             case Call():
                 matched = matched_command(self.options, fact)
+                identity = self._identities[work] = identify(fact, self)
+                work.timing = partial(self._machine.timing, work, identity, self)
                 tool = fact.tool
-                label = matched or (fact.command and identify(fact, self).kind) or tool
+                label = matched or (fact.command and identity.kind) or tool
                 note = "permission prompt" if fact.prompting else None
                 note = f"background shell {fact.shell}" if fact.shell else note
         where = fact.session, fact.root, self.folder
-        return About(label[:200], tool[:200], *where, note, fact.title)
+        work.about = About(label[:200], tool[:200], *where, note, fact.title)

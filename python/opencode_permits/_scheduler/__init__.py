@@ -2,6 +2,17 @@
 
 from .clock import Alarm, AwakeClock, Clock
 from .scheduler import Scheduler
-from .work import About, Id, Priority, Stage, Work
+from .work import About, Id, Priority, Stage, Timing, Work
 
-__all__ = ["About", "Alarm", "AwakeClock", "Clock", "Id", "Priority", "Scheduler", "Stage", "Work"]
+__all__ = [
+    "About",
+    "Alarm",
+    "AwakeClock",
+    "Clock",
+    "Id",
+    "Priority",
+    "Scheduler",
+    "Stage",
+    "Timing",
+    "Work",
+]

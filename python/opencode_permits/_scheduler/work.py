@@ -37,6 +37,15 @@ class About(NamedTuple):
     """That of `session`. A subagent's is its description."""
 
 
+class Timing(NamedTuple):
+    """In seconds, and only for people."""
+
+    usual: float
+    """How long work of its kind takes."""
+    left: float | None
+    """How long this will yet run, without any wait. None if it has overrun, or stands still."""
+
+
 class Owner(Protocol):
     silent: bool
     """It seems to be frozen. It must `refresh` its work when this changes."""
@@ -66,6 +75,8 @@ class Work:
     """None takes its ancestors'."""
     fresh: bool = False
     """Its session has not begun, so the rest of its tree goes first. Set it before any stage."""
+    timing: Callable[[], Timing | None] = field(default=lambda: None)
+    """Set by a feature that knows how long such work takes."""
 
     # Only the scheduler writes to the rest.
     arrived: float = 0.0

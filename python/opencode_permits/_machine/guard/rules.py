@@ -61,7 +61,7 @@ class Rules:
                 is_blocked = True
             else:
                 promised += wants
-                has_leader |= _will_make_room(job, now)
+                has_leader |= will_make_room(job, now)
 
     def victim(self, jobs: Sequence[Job], reading: Reading) -> Job | None:
         """Call once for each sample. Returns a job to stop for want of free memory."""
@@ -112,7 +112,7 @@ def _wants(job: Job, jobs: Sequence[Job]) -> float:
     return min(soon, max(job.cost - job.memory, 0)) if job.memory < 1.1 * job.cost else soon
 
 
-def _will_make_room(job: Job, now: float) -> bool:
+def will_make_room(job: Job, now: float) -> bool:
     return not job.is_leftover(now) and (job.memory >= SMALL or job.is_growing)
 
 

@@ -43,6 +43,7 @@ async def list_(connection: Connection, params: Nothing) -> Listing:
 
 def _paused(connection: Connection) -> list[PausedRow]:
     now = connection.services.scheduler.clock.now()
+    resumes_in = connection.services.machine.resumes_in()
     return [
         PausedRow(
             kind=job.kind,
@@ -51,10 +52,15 @@ def _paused(connection: Connection) -> list[PausedRow]:
             pid=job.tree.pid,
             memory_bytes=round(job.memory),
             age_ms=round((now - job.paused_at) * 1000),
+            estimate_seconds=_tenths(resumes_in.get(job)),
         )
         for job in connection.services.machine.guard.paused
         if job.tree
     ]
+
+
+def _tenths(seconds: float | None) -> float | None:
+    return None if seconds is None else round(seconds, 1)
 
 
 def _pool_row(scheduler: Scheduler, name: str, note: str | None) -> PoolRow:
@@ -116,6 +122,8 @@ def _entry_row(key: str, noted: _Noted, now: float) -> EntryRow:
         title=about.title,
         place=noted.reason.place if noted.reason else None,
         reason=str(noted.reason) if noted.reason else None,
+        estimate_seconds=_tenths(noted.reason.seconds if noted.reason else None),
+        usual_seconds=_tenths(timing.usual if (timing := work.timing()) else None),
     )
 
 

@@ -54,6 +54,10 @@ class EntryRow(Answer):
     """Where its work stands in line, from 1. Work may hold one lease while it waits for more."""
     reason: str | None = if_any()
     """For people: what its work waits for."""
+    estimate_seconds: float | None = if_any()
+    """About how much longer its work will wait, if there is a basis for saying."""
+    usual_seconds: float | None = if_any()
+    """How long a command of its kind takes when it has the cores to itself."""
     machine: str | None = if_any()
     """The host name of the machine that it is on, if its work uses a shared pool."""
 
@@ -67,6 +71,8 @@ class PausedRow(Answer):
     memory_bytes: int
     age_ms: int
     """Since it was paused."""
+    estimate_seconds: float | None = if_any()
+    """About how much longer it will be paused, if there is a basis for saying."""
 
 
 class Listing(Answer):
