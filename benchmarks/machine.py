@@ -50,7 +50,7 @@ def outside_program():
     """The reserve leaves room for four or five commands, of which the other program takes two."""
     for line in LINES:
         with lab() as it:
-            host = warm(it, {}, line)
+            host = warm(it, {"auto": False}, line)
             reserve = f"{psutil.virtual_memory().available // 10**6 - 1900}MB"
             host = it.host(AUTO | {"machine": {"reserve": reserve}}, line, host.server)
             turn = begin(it, host, [it.probe.hog(f"a{n}", 400, 2) for n in range(70)])
@@ -85,12 +85,12 @@ def light_burst():
     """Both sides are projects of one server, since two servers alike differ by more than 5%."""
     for line in LINES:
         with lab() as it:
-            plain = warm(it, {}, line)
+            plain = warm(it, {"auto": False}, line)
             hosts = it.host(AUTO, line, plain.server), plain
             commands = [f"ls . | grep -c {n}" for n in range(100)]
             sides = (partial(step_time, it, host, commands) for host in hosts)
             pairs = list(in_pairs(*sides, 82))[2:]  # the first two warm the server up
-        yield f"{line.line}, 100 light calls, with {{}}: " + pair_by_pair(pairs, "1.05x")
+        yield f"{line.line}, 100 light calls, with auto false: " + pair_by_pair(pairs, "1.05x")
 
 
 def watching():
