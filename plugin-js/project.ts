@@ -123,6 +123,7 @@ export class Project {
         if (!session.subagent || oldSlot) {
           const start = { running: true, ticket: oldSlot?.ticket };
           session.subagent = this.#add(session, { kind: "subagent", lineage }, start);
+          session.note = undefined;
         }
         session.subagent.touchedAt = Math.max(session.subagent.touchedAt, since);
       }
@@ -130,6 +131,10 @@ export class Project {
     const work = this.#add(session, { ...fact, lineage }, { ticket });
     work.origin = origin;
     work.touchedAt = since;
+    void work.admitted.then(
+      ({ note }) => note && this.#keepNote(session, work, note),
+      () => {},
+    );
     oldSlot?.end();
     return work;
   }
@@ -185,20 +190,37 @@ export class Project {
     this.#prompts.delete(prompt);
   }
 
-  /** Removes the notes for a call's result: its own, and those whose calls have returned. */
-  takeNotes(works: Work[]): string[] {
+  /**
+   * Removes the notes for a call's result: its own, and the guard's on calls that have returned.
+   * `child` is the session that the result names, if the call ran a subagent.
+   */
+  takeNotes(works: Work[], child?: unknown): string[] {
+    const waiters = [...works, typeof child === "string" ? this.known(child) : undefined];
+    const waits = waiters.flatMap((waiter) => waiter?.note ?? []);
+    for (const waiter of waiters) if (waiter) waiter.note = undefined;
     const notes = this.known(works[0]?.session ?? "")?.notes ?? new Map<string, string>();
     const due = [...notes].filter(([id]) => {
       const about = this.link.works.get(id);
       return !about || works.includes(about) || outlivesTurn(about.fact);
     });
     for (const [id] of due) notes.delete(id);
-    return due.map(([, text]) => text);
+    return [...waits, ...due.map(([, text]) => text)];
   }
 
   /** The variables that let a process use the permits of its call. The innermost work is last. */
   environment(...works: Work[]): Record<string, string> {
     return this.link.environment([this.known(works[0]?.session ?? "")?.subagent, ...works]);
+  }
+
+  /** Only code reads an inner call's result, so its note goes to the call that the model made. */
+  #keepNote(session: Session, work: Work, note: string): void {
+    const { fact, origin } = work;
+    // On v1 an inner call's id is "<outer id>/<n>", and on v2 it is the outer call's.
+    const contains = (outer: Work) => `${origin?.call}/`.startsWith(`${outer.origin?.call}/`);
+    const calls = this.calls(work.session ?? "", origin?.message);
+    if (fact.kind !== "call") session.note = note;
+    else if (fact.inner) (calls.find(contains) ?? work).note = note;
+    else work.note = note;
   }
 
   #add(session: Session, fact: Fact, start?: Start): Work {

@@ -30,6 +30,8 @@ export class Session {
   requests: ModelRequest[] = [];
   /** What the sidecar has for its model to read, by the id of the work that each is about. */
   readonly notes = new Map<string, string>();
+  /** Tells of its wait for a subagent's slot, on the result of the call that started it. */
+  note?: string;
   /** What had changed since the block when this subagent's present run began. */
   update?: Promise<Base | undefined>;
   /** What its requests begin with, for its children to repeat. */

@@ -37,6 +37,8 @@ export class Work {
   touchedAt = 0;
   /** Whether a shell call's command has started. */
   spawned = false;
+  /** Tells the model how long the call waited. It goes on this call's result or on none. */
+  note?: string;
   readonly #answer = Promise.withResolvers<Admission>();
   readonly #listener: Listener;
 

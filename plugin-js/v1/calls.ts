@@ -16,6 +16,13 @@ interface Call {
   callID: string;
 }
 
+/** An MCP tool's has `content`, and any other's has `output`. */
+interface Result {
+  output?: unknown;
+  content?: object[];
+  metadata?: { sessionId?: unknown };
+}
+
 interface Turn {
   /** The message of each call that the model has announced. */
   messages: Map<string, string>;
@@ -74,11 +81,14 @@ export class Calls {
     if (repeated) this.#endAfter(work, REPEATED_ID_MS);
   }
 
-  after({ sessionID, callID, args }: Call & { args: object }, result?: { output?: unknown }): void {
+  after({ sessionID, callID, args }: Call & { args: object }, result?: Result): void {
     const work = this.#byArguments.get(args) ?? this.#running(sessionID, callID)[0];
     const works = work ? this.#worksOf(work) : [];
-    if (typeof result?.output === "string" && work?.fact.kind === "call" && !work.fact.inner) {
-      result.output = [result.output, ...this.#project.takeNotes(works)].join("\n\n");
+    if (result && work?.fact.kind === "call" && !work.fact.inner) {
+      const take = () => this.#project.takeNotes(works, result.metadata?.sessionId);
+      if (typeof result.output === "string")
+        result.output = [result.output, ...take()].join("\n\n");
+      else result.content?.push(...take().map((text) => ({ type: "text", text })));
     }
     endAll([...this.#inside(sessionID, callID), ...works]);
   }

@@ -9,6 +9,7 @@ import { endAll, type Project } from "../project.ts";
 import type { Work } from "../sidecar/work.ts";
 import type { Context, EventOf, Listener } from "./host.ts";
 import { Launches } from "./launches.ts";
+import { addNotesToError, withNotes } from "./notes.ts";
 import { Shells } from "./shells.ts";
 import { transformLast } from "./transform.ts";
 
@@ -47,6 +48,8 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
     const launch = tool === "shell" ? launches.add(work) : undefined;
     const withdraw = () => work.end();
     const interrupt = () => launch?.holder.update({ interrupted: true });
+    const notes = (ending?: Result) =>
+      outer ? [] : project.takeNotes(launch?.works ?? [work], ending?.metadata?.sessionID);
     try {
       signal.throwIfAborted();
       signal.addEventListener("abort", withdraw);
@@ -57,11 +60,14 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
       signal.throwIfAborted();
       const result = await execute(input, { ...context, [ADMITTED]: true } as ToolContext);
       shells.returned(launch?.holder ?? work, result.metadata);
-      return outer ? result : withNotes(result, () => project.takeNotes(launch?.works ?? [work]));
+      return withNotes(result, notes(result));
     } catch (error) {
       // Such an error also ends the outer call, with no after hook. The host holds back that call's
       // event until its siblings have ended, and they may be queued behind it, so end it here.
       if (endsTheStep(error)) outer?.end();
+      // The model would not read a note on any other error.
+      const toolFailed = !(endsTheStep(error) || signal.aborted || launch?.refusal);
+      if (toolFailed) addNotesToError(error, notes(error as Result));
       throw launch?.refusal ?? error;
     } finally {
       signal.removeEventListener("abort", interrupt);
@@ -91,7 +97,13 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
     await (await project.begin(sessionID, project.now(), { kind: "call", tool }, origin)).admitted;
   });
   await ctx.tool.hook("execute.after", async (call) => {
-    if (call.tool === CODE_MODE) outerOf(call)?.end();
+    const outer = call.tool === CODE_MODE ? outerOf(call) : undefined;
+    if (outer) {
+      const notes = project.takeNotes([outer]);
+      if (call.status === "error") addNotesToError(call.error, notes);
+      else call.result = withNotes(call.result, notes);
+      outer.end();
+    }
     await wrapNewTools();
   });
   await ctx.shell.hook("create.before", (shell) => {
@@ -131,15 +143,6 @@ export async function admitCalls(ctx: Context, project: Project): Promise<Listen
     },
     "permission.replied": ({ data }) => project.promptAnswered(data.requestID),
   };
-}
-
-/** A result with no content is left as it is, since the host makes some from its output. */
-function withNotes(result: Result, take: () => string[]): Result {
-  const { content } = result;
-  const notes = content === undefined ? [] : take();
-  if (notes.length === 0) return result;
-  const parts = typeof content === "string" ? [{ type: "text" as const, text: content }] : content;
-  return { ...result, content: [...(parts ?? []), { type: "text", text: notes.join("\n\n") }] };
 }
 
 /** True of a plain rejection or a dismissed question, which Code Mode's code cannot catch. */

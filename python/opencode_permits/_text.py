@@ -1,5 +1,8 @@
 """Other people's text, made fit for one line of a terminal or a message."""
 
+MARK = "[opencode-permits]"
+"""Begins each note to the model."""
+
 
 def printable(text: str, width: int | None = None) -> str:
     """Spell out control characters, so that none can act on a terminal, and cut to `width`."""

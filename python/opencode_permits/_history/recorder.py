@@ -16,12 +16,14 @@ _RETRY_ENDS_WITHIN = 3600.0
 
 
 class Recorder:
-    def __init__(self, scheduler: Scheduler, store: Store, is_stopping: Callable[[], bool]) -> None:
+    def __init__(
+        self, scheduler: Scheduler, store: Store, waits: Waits, is_stopping: Callable[[], bool]
+    ) -> None:
         self._clock = scheduler.clock
         self._store = store
         # A sidecar that stops ends all its work, which then goes on under the next one.
         self._is_stopping = is_stopping
-        self._waits = Waits(scheduler)
+        self._waits = waits
         self._previous: events.Event | None = None
         # By session and label, which a retry shares with the request that was refused.
         self._refused: Recent[tuple[str | None, str], tuple[str, float]] = Recent()

@@ -6,13 +6,14 @@ their way. Work that is granted before the first look is never looked at, and ne
 which nothing has moved.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple
 
 from .._ledger import Pool
 from .._pools import MACHINE_KINDS, MODEL_KINDS, parse
-from .._scheduler import Alarm, Scheduler, Stage
+from .._scheduler import Alarm, Scheduler, Stage, Work
 
 RESTART = "(restart)"
 """Stands for a pool while a new sidecar counts what is running, and grants nothing."""
@@ -42,6 +43,16 @@ class Waits:
         # What holds each waiter up now. Waiters share these tuples, so a long queue costs little.
         self._causes: dict[Stage, tuple[Cause, ...]] = {}
         self._charged: dict[Stage, dict[Cause, float]] = {}
+        self._followed: dict[Work, dict[Cause, float]] = {}
+
+    @contextmanager
+    def following(self, work: Work) -> Iterator[dict[Cause, float]]:
+        """Adds up what each cause costs `work`, over all the stages that it waits for in here."""
+        self._followed[work] = {}
+        try:
+            yield self._followed[work]
+        finally:
+            del self._followed[work]
 
     def queued(self, stage: Stage) -> None:
         self._new.add(stage)
@@ -61,6 +72,9 @@ class Waits:
         self._charge(stage, now)
         del self._causes[stage]
         charged = self._charged.pop(stage)
+        for work in (stage.work, *stage.work.parts):
+            if (sums := self._followed.get(work)) is not None:
+                sums |= {cause: sums.get(cause, 0) + seconds for cause, seconds in charged.items()}
         return charged if now - stage.queued >= PERIOD else {}
 
     def _look_soon(self) -> None:

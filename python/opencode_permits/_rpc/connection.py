@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from .._history.notices import Notices
 from .._history.statistics import Statistics
+from .._history.waits import Waits
 from .._machine.admission import MachinePools
 from .._model import Answer
 from .._models.admission import ModelRequests
@@ -25,6 +26,7 @@ class Services:
     bases: Bases
     statistics: Statistics
     notices: Notices
+    waits: Waits
     stop: Callable[[str], None]
 
 
@@ -46,7 +48,9 @@ class Connection:
     def project(self) -> Project:
         if self._project is None:
             services = self.services
-            self._project = Project(self.client, services.models, services.machine, services.shared)
+            self._project = Project(
+                self.client, services.models, services.machine, services.shared, services.waits
+            )
             self.services.notices.subscribe(self._project, self.client.peer)
         return self._project
 

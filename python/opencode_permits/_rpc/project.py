@@ -9,6 +9,8 @@ from .._config.options import Options
 from .._config.validate import validate
 from .._errors import Code, PermitsError, RpcError
 from .._facts import Call, Fact, Reply, Request, Subagent
+from .._history.wait_note import wait_note
+from .._history.waits import Waits
 from .._machine.admission import MachinePools, identify
 from .._machine.names import Identity
 from .._machine.system import total_memory
@@ -25,7 +27,12 @@ class Project:
     silent = False  # a frozen shim is hung up on instead, since it resends when it wakes
 
     def __init__(
-        self, client: Client, models: ModelRequests, machine: MachinePools, shared: SharedPools
+        self,
+        client: Client,
+        models: ModelRequests,
+        machine: MachinePools,
+        shared: SharedPools,
+        waits: Waits,
     ) -> None:
         self.folder = self.repository = self.path = ""
         self.pid: int | None = None
@@ -36,6 +43,7 @@ class Project:
         self._scheduler = client.scheduler
         self._models = models
         self._machine = machine
+        self._waits = waits
         self._knows_repository = False
         self._ancestors: Sequence[str] = ()
         self.facts: dict[Work, Fact] = {}
@@ -84,24 +92,35 @@ class Project:
     def close(self) -> None:
         self._machine.close(self)
 
-    async def begin(self, id: str, fact: Fact, *, ticket: float, held: bool, waited: float) -> None:
-        """Returns when the work may start. `waited` is the time it spent with earlier sidecars."""
+    async def begin(
+        self, id: str, fact: Fact, *, ticket: float, held: bool, waited: float
+    ) -> str | None:
+        """Returns when the work may start, with a note for the model if that took long.
+
+        `waited` is the time it spent with earlier sidecars. A request's note is of the wait for its
+        subagent's slot.
+        """
         work = Work(id, self, About(""), ticket, self._ttl, self._timeout, held, self._ancestors)
         work.priority = self._priority
         self._client.add(work)
         self._describe(work, fact)
-        with self._scheduler.admitting(work, waited=waited):
+        now, note = self._scheduler.clock.now, None
+        began = now() - waited
+        with self._scheduler.admitting(work, waited=waited), self._waits.following(work) as charged:
             match fact:
                 case Call():
                     await self._calls.admit(work, fact)
+                    note = wait_note(now() - began, charged)
                     if isinstance(latest := self.facts.get(work), Call):
                         self._machine.started(work, latest, self)
                 case Request():
                     if fact.purpose != "title":
                         await self._calls.subagents.take_slot(fact.session, work)
+                        note = wait_note(now() - began, charged) if charged else None
                     await self._models.admit(work, fact, self)
                 case Subagent():
                     self._calls.add_subagent(work, fact)
+        return None if held else note
 
     def update(self, id: str, fact: Fact) -> None:
         work = self._client.works.get(id)

@@ -19,6 +19,7 @@ from .._errors import PermitsError
 from .._history.notices import Notices
 from .._history.recorder import Recorder
 from .._history.statistics import Statistics
+from .._history.waits import Waits
 from .._home import (
     Endpoint,
     endpoint_file,
@@ -61,13 +62,14 @@ def wire(
     statistics, notices = Statistics(), Notices(scheduler)
     scheduler.listen(statistics.hear)
     scheduler.listen(notices.hear)
-    scheduler.listen(Recorder(scheduler, store, is_stopping).hear)
+    waits = Waits(scheduler)
+    scheduler.listen(Recorder(scheduler, store, waits, is_stopping).hear)
     store.warn_through(statistics.warned)
     shared = SharedPools(scheduler, store, statistics.warned, is_stopping)
     models = ModelRequests(scheduler, store, Relay(shared))
     shared.learn_through(models)
     machine = MachinePools(scheduler, store, source)
-    return Services(scheduler, models, machine, shared, Bases(), statistics, notices, stop)
+    return Services(scheduler, models, machine, shared, Bases(), statistics, notices, waits, stop)
 
 
 def run_and_exit(idle_exit: float | None) -> NoReturn:

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from ..._text import duration, printable, some
+from ..._text import MARK, duration, printable, some
 from ..costs import MB
 from .job import Job
 
-MARK = "[opencode-permits]"
 _ADVICE = "Try fewer workers or a smaller part of the work, or look for a leak."
 
 

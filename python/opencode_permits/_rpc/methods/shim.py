@@ -150,6 +150,8 @@ class Begin(Model):
 class Admission(Answer):
     silence_ms: int | None = None
     """End the request if its response has not begun by then."""
+    note: str | None = None
+    """Tells the model of a long wait. A request's is for the call that started its subagent."""
 
 
 @method("_host.begin")
@@ -157,10 +159,10 @@ async def begin(connection: Connection, params: Begin) -> Admission:
     if connection.mismatch and not params.held:
         raise RpcError(Code.WRONG_VERSION, connection.mismatch)
     fact, waited = params.fact, params.waited_ms / 1000
-    await connection.project.begin(
+    note = await connection.project.begin(
         params.id, fact, ticket=params.ticket, held=params.held, waited=waited
     )
-    return Admission(silence_ms=silence_ms(fact) if isinstance(fact, Request) else None)
+    return Admission(silence_ms=silence_ms(fact) if isinstance(fact, Request) else None, note=note)
 
 
 class Update(Model):
