@@ -145,7 +145,7 @@ class Megabytes(MachinePool):
 
 class Budget(Megabytes):
     __slots__ = ()
-    spent_by = "what earlier commands left running"
+    spent_by = "other commands"
 
 
 class FreeMemory(Megabytes):
