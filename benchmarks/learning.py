@@ -48,7 +48,7 @@ def hidden_caps(caps=(1, 3, 8)):
             auto = warm_host(it, AUTO, line, fixed.server)
             results = []
             for shape in shapes:
-                it.sidecar.cli("limit", "requests:fake", "--reset")
+                it.sidecar.cli("forget", "requests:fake")
                 first = twelve_subagents(it, auto, cap, shape, seconds)
                 it.sidecar.cli("stop")
                 results.append((shape, first, twelve_subagents(it, auto, cap, shape, seconds)))

@@ -102,7 +102,7 @@ async def test_one_timeout_covers_the_wait_for_the_step_and_for_the_pools():
 @on_a_loop
 async def test_an_overflow_is_retried_alone_once_and_then_left_to_opencode(override):
     shim = Shim({"models": {"p": {"tokens": 10_000, "outputReserve": 100}}})
-    shim.machine.scheduler.override("tokens:p", override)
+    shim.machine.scheduler.override({} if override is None else {"tokens:p": override})
     await (first := shim.request(["s"]))
     assert shim.finish(first, error=OVERFLOW) is True
     retry, other = shim.request(["s"]), shim.request(["t"])

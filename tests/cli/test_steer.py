@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from opencode_permits._client.pool_names import exists, meant
+from opencode_permits._client.steering import permits_in
 from opencode_permits._config.validate import validate
 from tests.harness.sidecar import EMPTY
 from tests.harness.wait import until
@@ -87,13 +88,29 @@ def test_the_pool_that_an_options_name_stands_for(name, pool):
     assert meant(name, IN_USE, OPTIONS) == [pool]
 
 
-def test_limit_gives_a_machine_pools_unit(running):
-    def said(pool):
-        return running.cli("limit", pool, 1250).stdout.removeprefix(f"{pool} has a limit of ")
-
-    assert said("builds") == "1250.\n"
-    assert said("memory:machine") == "1,250 MB.\n"
-    assert said("cpus:machine") == "12.5 cores, since N is in hundredths.\n"
+@pytest.mark.parametrize(
+    ("pool", "value", "permits"),
+    [
+        ("builds", "2", 2),
+        ("builds", "2GB", "a whole number"),
+        ("builds", "9" * 12, "at most"),
+        ("memory:machine", "1250", 1250),
+        ("memory:machine", "2GB", 2000),
+        ("free-memory:machine", "1.5 gib", 1611),
+        ("memory:machine", "1KB", 1),
+        ("memory:machine", "1,5GB", "a size"),
+        ("cpus:machine", "400", 400),
+        ("cpus:machine", "4 cores", 400),
+        ("cpus:machine", "1.1", 110),
+        ("cpus:machine", "2GB", "a number of cores"),
+    ],
+)
+def test_a_limit_is_read_in_its_pools_unit(pool, value, permits):
+    if isinstance(permits, int):
+        assert permits_in(value, pool) == permits
+    else:
+        with pytest.raises(ValueError, match=permits):
+            permits_in(value, pool)
 
 
 def test_limit_says_what_was_meant_and_that_zero_is_no_limit(running):

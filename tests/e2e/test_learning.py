@@ -47,7 +47,7 @@ def test_the_next_sidecar_knows_the_cap_and_no_key_until_it_is_reset(start, mode
     assert re.search(learnt, sidecar.cli("top", env={"COLUMNS": "80"}).stdout)
     files = [file for file in sidecar.home.iterdir() if file.is_file()]
     assert not [file for file in files if b"SECRET" in file.read_bytes()]
-    assert "Forgot" in sidecar.cli("limit", "requests:fake/m", "--reset").stdout
+    assert "Forgot" in sidecar.cli("forget", "requests:fake/m").stdout
     assert sidecar.listing()["pools"] == []
 
 

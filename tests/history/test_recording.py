@@ -74,7 +74,7 @@ async def test_every_waiter_of_a_long_queue_is_looked_at_again(file):
     machine.scheduler.pause(10)
     holder, waiters = ask(machine, a=1), [ask(machine, a=1) for _ in range(350)]
     await machine.pass_time(20)
-    machine.scheduler.override("a", 2)
+    machine.scheduler.override({"a": 2})
     await machine.pass_time(100)
     for waiter in waiters:
         waiter.end()

@@ -44,7 +44,7 @@ class Subagents:
         subagent.parts.add(part)
         if part.already_running and subagent.slot and subagent.slot.waiting:
             # This part is running already, so the slot must be counted and not waited for.
-            self._scheduler.drop(subagent.slot)
+            self._scheduler.force(subagent.slot)
         slot = subagent.slot or self._scheduler.ask(
             subagent.work, subagent.wants, held=part.already_running
         )

@@ -12,7 +12,7 @@ import click
 from .._errors import PermitsError
 from .._text import printable
 from .._version import VERSION
-from . import explain, history, install, run, sidecar, steer
+from . import explain, history, install, run, sidecar, steer, watch
 
 
 class _Commands(click.Group):
@@ -54,11 +54,16 @@ for _command in (
     sidecar.serve,
     sidecar.stop,
     sidecar.rpc,
-    steer.status,
-    steer.top,
+    watch.status,
+    watch.top,
     history.report,
     history.metrics,
+    steer.allow,
+    steer.pause,
+    steer.resume,
     steer.limit,
+    steer.forget,
+    steer.kill,
     steer.revoke,
     run.run,
     explain.precache,

@@ -1,99 +1,109 @@
-"""Commands that show the ledger and change it."""
-
-import sys
-import time
-from contextlib import suppress
+"""Commands with which a person overrules the sidecar."""
 
 import click
 
-from .._errors import PermitsError
-from .output import json_option, print_json, say
+from .arguments import Duration
+from .output import say
 
 
-@click.command()
-@json_option
-def status(as_json: bool) -> None:
-    """Show what runs, what waits and why, and every pool.
+@click.command(short_help="Start a waiter now.")
+@click.argument("key")
+def allow(key: str) -> None:
+    """Start the waiter that `status` lists as KEY now, past every limit. It is counted.
 
     \b
     Example:
-      opencode-permits status --json | jq '.waiting | length'
+      opencode-permits allow 3fa12
     """
-    from .._client import leases
-    from .._client.shared import reach_if_possible
+    from .._client.connection import call
 
-    reach_if_possible()
-    if as_json:
-        print_json(leases())
-        return
-    from .._machine.system.processes import Trees
-    from .views import status_text
-
-    listing = leases()
-    click.echo(status_text(listing, Trees().measure() if listing["leases"] else []))
+    allowed = call("lease.allow", {"key": key})
+    label = allowed["label"]
+    say(f"Started {label}." if allowed["started"] else f"{label} is running already.")
 
 
-@click.command()
-@click.option("--once", is_flag=True, help="Print one frame. The default when not on a terminal.")
-@json_option
-def top(once: bool, as_json: bool) -> None:
-    """Watch pools, what runs, what waits and why. Ctrl-C leaves."""
-    from rich.console import Console, RenderableType
-    from rich.live import Live
-    from rich.text import Text
+@click.command(short_help="Start nothing new but light commands.")
+def pause() -> None:
+    """Start nothing new on this machine but light commands, until `resume`.
 
-    from .._client.connection import ask_if_running, leases
-    from .._client.shared import reach_if_possible
-    from .._machine.system.processes import Trees
-    from .views import top_frame
+    What runs goes on, and so does whatever a running command starts. Agents wait before their
+    next model request or heavy command.
+    """
+    from .._client.connection import call
 
-    if as_json:
-        reach_if_possible()
-        print_json({**leases(), "stats": ask_if_running("lease.stats")})
-        return
-    console, trees = Console(), Trees()
-
-    def frame() -> RenderableType:
-        reach_if_possible()
-        listing, stats = leases(), ask_if_running("lease.stats")
-        return top_frame(listing, stats, trees.measure() if listing["leases"] else [], console.size)
-
-    if once or not sys.stdout.isatty():
-        console.print(frame())
-        return
-    with (
-        suppress(KeyboardInterrupt),
-        Live(console=console, screen=True, auto_refresh=False) as live,
-    ):
-        while True:
-            try:
-                live.update(frame(), refresh=True)
-            except PermitsError as error:  # the next sidecar may be a moment away
-                live.update(Text(str(error)), refresh=True)
-            time.sleep(0.5)
+    call("queue.pause")
+    say("Paused: nothing new starts but light commands, until `opencode-permits resume`.")
 
 
 @click.command()
+def resume() -> None:
+    """End a pause."""
+    from .._client.connection import call
+
+    say("Resumed." if call("queue.resume")["resumed"] else "Nothing was paused.")
+
+
+@click.command(short_help="Change a pool's limit now.")
 @click.argument("pool")
-@click.argument("limit", metavar="[N]", required=False, type=click.IntRange(min=0))
+@click.argument("value", required=False)
 @click.option(
-    "--reset", is_flag=True, help="Go back to the configured limits, and forget what was learnt."
+    "--for", "seconds", type=Duration(most=21 * 86400), help="Undo it after this long, such as 30m."
 )
-def limit(pool: str, limit: int | None, reset: bool) -> None:
-    """Set POOL's limit to N now, and until --reset. 0 is no limit.
+@click.option("--reset", is_flag=True, help="Remove the override. What was learnt stays.")
+def limit(pool: str, value: str | None, seconds: float | None, reset: bool) -> None:
+    """Set POOL's limit to VALUE now, for a while or until --reset. 0 is no limit.
 
     \b
     Examples:
       opencode-permits limit builds 2
-      opencode-permits limit subagent:machine 1
+      opencode-permits limit subagent:machine 8 --for 30m
+      opencode-permits limit memory:machine 2GB
+      opencode-permits limit cpus:machine 4cores
       opencode-permits limit builds --reset
     """
-    from .._client.steering import set_limit
+    from .._client.steering import permits_in, set_limit
 
-    if reset == (limit is not None):
-        raise click.UsageError("give either N or --reset")
-    for warning in set_limit(pool, limit, say):
+    if reset == (value is not None):
+        raise click.UsageError("give either VALUE or --reset")
+    if reset and seconds:
+        raise click.UsageError("--for goes with a VALUE, and not with --reset")
+    try:
+        permits = None if value is None else permits_in(value, pool)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="VALUE") from None
+    for warning in set_limit(pool, permits, seconds, say):
         say(warning, err=True)
+
+
+@click.command(short_help="Forget what was learnt.")
+@click.argument("pool", required=False)
+def forget(pool: str | None) -> None:
+    """Forget what was learnt of POOL, or of everything, and reopen what a refusal has closed.
+
+    \b
+    Examples:
+      opencode-permits forget zai              the provider's limits and quotas
+      opencode-permits forget requests:zai/glm one pool
+      opencode-permits forget memory:machine   what commands cost
+    """
+    from .._client import steering
+
+    say("\n".join(steering.forget(pool)))
+
+
+@click.command(short_help="Stop what a command has left running.")
+@click.argument("pid", type=int)
+def kill(pid: int) -> None:
+    """Stop the leftover that `status` lists with PID, and all else that its command started.
+
+    \b
+    Example:
+      opencode-permits kill 4242
+    """
+    from .._client.connection import call
+
+    call("leftover.stop", {"pid": pid})
+    say(f"Stopping {pid}, and all else that its command left running.")
 
 
 @click.command(short_help="Free a stuck lease for good.")

@@ -37,6 +37,9 @@ def suggestion(topics: Topics) -> Suggestion | None:
     if top is None or top.seconds < _LEAST_SECONDS or top.name == OTHER or top.reason == "sidecar":
         return None
     kind = parse(top.name).kind
+    if kind == "pause":
+        text = "Work waited most while it was paused by hand. If it still is:"
+        return Suggestion(top.name, text, "opencode-permits resume")
     if top.reason == "override" and kind in MACHINE_KINDS | MODEL_KINDS:
         text = f"Work waited for a limit on {top.name} that was set by hand. To undo that:"
         return Suggestion(top.name, text, _limit_command(top.name, "--reset"))

@@ -8,6 +8,7 @@ from .. import _pools as pools
 from .._ledger import Pool, PoolKey
 from .._scheduler import About, Scheduler, Stage, wording
 from .._scheduler.lending import Lent
+from .._scheduler.pausing import AWAITED, Pause
 from .._text import printable, some
 from .estimates import Estimates, roughly
 
@@ -25,6 +26,7 @@ _PHRASES: dict[type[PoolKey], str] = {
     pools.Cores: "cores",
     pools.KindCores: "cores, so as not to time out",
     pools.NewKind: "the first of its kind",
+    Pause: AWAITED,
     Lent: "the permit that it was started under",
 }
 

@@ -19,6 +19,7 @@ _PHRASES = {
     "cpus": "cores",
     "new-command": "the first command of its kind",
     "lent": "the permit that this agent was started under",
+    "pause": "the user to end a pause of all new work",
 }
 
 

@@ -46,6 +46,12 @@ class Ledger(Generic[E]):
             self._schedule(entry, now + entry.ttl)
         self._join(entry)
 
+    def force(self, waiter: E, *, now: float) -> None:
+        """Turn a waiter into a lease whether or not it fits, as if it had been added as held."""
+        self._leave(waiter)
+        waiter.withheld = False
+        self.add(waiter, now=now, held=True)
+
     def release(self, entry: E) -> None:
         """End a lease or withdraw a waiter. Does nothing the second time."""
         if self.entries.pop(entry.serial, None):

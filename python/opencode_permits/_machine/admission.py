@@ -20,6 +20,7 @@ from .commands import Commands
 from .expectations import Costs
 from .guard.job import Job, State
 from .guard.keeper import Guard
+from .guard.leftovers import Leftovers
 from .names import Identity, Name
 from .passing import excuse
 from .reading import Reading
@@ -59,6 +60,7 @@ class MachinePools:
         self._commands = Commands(self._costs)
         self._projects: set[Project] = set()
         self.guard = Guard(scheduler, store, self._costs, source, anyone=self)
+        self.leftovers = Leftovers(self.guard, self._clock, source, audience=self)
         self._checks: dict[str, asyncio.Task[None]] = {}
         self._reading: Reading | None = None
         self._closed_until: float | None = None
@@ -86,6 +88,13 @@ class MachinePools:
 
     def timing(self, work: Work, identity: Identity, project: Project) -> Timing | None:
         return self._commands.timing(work, identity.name_in(project.repository))
+
+    def is_light(self, call: Call, identity: Identity, project: Project) -> bool:
+        """A shell command of a new kind is not, until it has been measured."""
+        if not identity.kind:
+            return True
+        kind = self._commands.kind(identity.name_in(project.repository))
+        return kind.expected.is_light and (call.command is None or kind.known is not None)
 
     def resumes_in(self) -> dict[Job, float]:
         """About how many seconds each paused command has to wait, where there is a basis."""
@@ -149,7 +158,7 @@ class MachinePools:
             self._changed(command)
 
     def forget(self, name: str) -> None:
-        """Forget what commands cost, if a person has reset one of the machine's pools."""
+        """Forget what commands cost, if a person names one of the machine's pools."""
         if name in MACHINE_POOLS:
             self._costs.forget()
             for kind in self._commands.kinds():
@@ -164,7 +173,7 @@ class MachinePools:
         elif self._costs.public(name) != name.kind and name.kind not in self._checks:
             self._checks[name.kind] = asyncio.create_task(self._confirm(name, identity, project))
         command = Command(work, self._commands.kind(name), call, project, asked=now)
-        command.teaches = not (work.admitted or work.already_running)
+        command.teaches = not work.began_unseen
         command.is_urgent = self._scheduler.priority_of(work) is Priority.HIGH
         command.alone = self._costs.was_stopped(name)
         self._commands.add(command, now, self.guard.room(project.options.machine))

@@ -15,6 +15,7 @@ from .._shared.pools import SharedPools
 from .client import Client
 from .notifications import Peer
 from .project import Project
+from .steering import Steering
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Services:
     statistics: Statistics
     notices: Notices
     waits: Waits
+    steering: Steering
     stop: Callable[[str], None]
 
 

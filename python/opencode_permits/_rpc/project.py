@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from .._calls.admission import Calls
-from .._calls.claims import matched_command
+from .._calls.claims import matched_command, pool_claims
 from .._config.options import Options
 from .._config.validate import validate
 from .._errors import Code, PermitsError, RpcError
@@ -104,6 +104,9 @@ class Project:
         work.priority = self._priority
         self._client.add(work)
         self._describe(work, fact)
+        # After a permission prompt, a command asks for its pools again under its call's ticket.
+        if isinstance(fact, Call) and fact.inner and fact.command and self._has_allowed(ticket):
+            self._scheduler.allow(work)
         now, note = self._scheduler.clock.now, None
         began = now() - waited
         with self._scheduler.admitting(work, waited=waited), self._waits.following(work) as charged:
@@ -167,10 +170,20 @@ class Project:
             self._client.peer.hang_up()
             self._client.close(Outcome(reclaimed=LAPSED.reclaimed))
 
+    def is_light(self, work: Work) -> bool:
+        """Whether it is a call that takes no named pool, and no memory or cores to speak of."""
+        if not isinstance(call := self.facts.get(work), Call):
+            return False
+        named = (pool_claims(self.options, self.folder, call, shared=s) for s in (False, True))
+        return not any(named) and self._machine.is_light(call, self._identities[work], self)
+
     async def take_machine(self, work: Work) -> Stage | None:
         if not isinstance(call := self.facts.get(work), Call):
             return None
         return await self._machine.admit(work, call, self._identities[work], self)
+
+    def _has_allowed(self, ticket: float) -> bool:
+        return any(work.allowed and work.ticket == ticket for work in self.facts)
 
     @property
     def _ttl(self) -> float:

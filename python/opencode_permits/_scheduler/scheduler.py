@@ -1,8 +1,9 @@
 """The ledger's keeper: gives it the time, and wakes whoever its decisions concern.
 
 Theory of operation: every method that changes anything ends in `_dispatch`, which is the only
-place where permits are granted. A change that is made during another, as when an owner hears that
-one work has ended and ends the rest, joins that other change: they are dispatched once, together.
+place where permits are granted, but for one that is `force`d past its limits. A change that is
+made during another, as when an owner hears that one work has ended and ends the rest, joins that
+other change: they are dispatched once, together.
 """
 
 import asyncio
@@ -17,7 +18,7 @@ import structlog
 from .._errors import Code
 from .._ledger import Claims, Ledger, Pool, PoolKey, Rank, Room
 from .._outcome import LAPSED, RELEASED, Outcome
-from . import events, ranks, sharing, wording
+from . import events, pausing, ranks, sharing, wording
 from .clock import Alarm, Clock
 from .cycles import Cycles
 from .lending import Lending
@@ -56,9 +57,9 @@ def _change(
 
 
 class Scheduler:
-    def __init__(self, clock: Clock, overrides: Mapping[str, int] | None = None) -> None:
+    def __init__(self, clock: Clock) -> None:
         self.clock = clock
-        self._ledger: Ledger[Stage] = Ledger(overrides)
+        self._ledger: Ledger[Stage] = Ledger()
         self._lending = Lending()
         self._order = Order(self._ledger, self._lending)
         self._cycles = Cycles(self._ledger, self._lending)
@@ -66,6 +67,7 @@ class Scheduler:
         self._listeners: list[events.Listener] = []
         self._server: sharing.Server
         self._changing = False
+        self._is_paused: Callable[[Work], bool] | None = None
         self._next_dispatch: Alarm | None = None
         self._next_cycle_check: Alarm | None = None
         # So that a key from before a restart cannot name a different lease after it.
@@ -153,15 +155,17 @@ class Scheduler:
     ) -> list[Stage]:
         """Take shared pools and then local ones, so that none here lies idle for another machine.
 
-        Returns the stages. There are none if the shared grant went stale: ask again.
+        Returns the stages. There are none if the work may not start after all: ask again.
         """
         stages = [self.ask(work, shared, held=work.already_running)] if shared() else []
         if stages:
             if_queued()
+            stages[0].is_provisional = True
             await self.wait(work, stages[0])
         # An edit to the options may yet give it shared claims, and those must not go uncounted.
         wants = local if stages else lambda: shared() + local()
         stages.append(last := self.ask(work, wants, held=work.already_running))
+        last.is_provisional = True
         if last.waiting:
             if_queued()
         await self.wait(work, last)
@@ -172,7 +176,9 @@ class Scheduler:
 
     async def may_start(self, stages: list[Stage]) -> bool:
         """Ask after a wait, since the shared grant among `stages` may have gone stale meanwhile."""
-        return await self._server.may_start(stages[0])
+        if any(stage.outcome is pausing.START_AGAIN for stage in stages):
+            return False
+        return stages[0].work.already_running or await self._server.may_start(stages[0])
 
     @_change
     def count_turn(self, waiter: Stage) -> None:
@@ -189,7 +195,7 @@ class Scheduler:
         if work.outcome:
             raise work.outcome.error()
         wanted, now = wants(), self.clock.now()
-        claims = self._lending.resolve(work, wanted)
+        claims = self._claims(work, wanted, held=held)
         stage = Stage(claims, _UNRANKED, work.ttl, work, wants, wanted, queued=now)
         stage.claims = sharing.divide(stage, claims, held=held)
         stage.withheld = bool(stage.shared) and not stage.cleared
@@ -215,7 +221,7 @@ class Scheduler:
             if not timed:
                 work.arrived += self.clock.now() - began
         # Checked after waking too: a release may have come between the grant and this line.
-        if outcome := work.outcome or stage.outcome:
+        if (outcome := work.outcome or stage.outcome) and outcome is not pausing.START_AGAIN:
             raise outcome.error()
 
     # Changing it
@@ -227,6 +233,21 @@ class Scheduler:
             if stage.waiting:
                 stage.cleared = True
                 self._amend(stage)
+
+    @_change
+    def allow(self, work: Work) -> None:
+        """Let it start now, past every limit. It is counted, here and in the stages to come."""
+        work.allowed = work.already_running = True
+        if work.wait:
+            self.force(work.wait.stage)
+
+    @_change
+    def force(self, waiter: Stage) -> None:
+        """Grant it now, whether or not it fits."""
+        self._ledger.force(waiter, now=self.clock.now())
+        self._order.granted(waiter)
+        self._amend(waiter)
+        self._announce_grant(waiter)
 
     @_change
     def drop(self, stage: Stage, outcome: Outcome = RELEASED) -> None:
@@ -302,9 +323,25 @@ class Scheduler:
                 self._watch_for_cycles()
 
     @_change
-    def override(self, pool: str, limit: int | None) -> None:
-        self._ledger.override(pool, limit)
-        self._tell(events.LimitMoved(pool))
+    def override(self, limits: Mapping[str, int]) -> None:
+        """Replace all the limits that a person has set."""
+        for pool in {*self.overrides, *limits}:
+            if limits.get(pool) != self.overrides.get(pool):
+                self._ledger.override(pool, limits.get(pool))
+                self._tell(events.LimitMoved(pool))
+
+    @_change
+    def pause_new_work(self, is_paused: Callable[[Work], bool] | None) -> None:
+        """The waiters for which `is_paused` is true stand aside, until it is replaced by None."""
+        if is_paused == self._is_paused:
+            return
+        self._is_paused = is_paused
+        self.set_rooms(pausing.PAUSE, pausing.ROOMS if is_paused else {})
+        for waiter in [stage for stage in self.stages if stage.waiting]:
+            if is_paused and is_paused(waiter.work) and pausing.has_pools_in_hand(waiter):
+                self.drop(waiter, pausing.START_AGAIN)
+            else:
+                self._amend(waiter)
 
     @_change
     def pause(self, seconds: float) -> None:
@@ -317,9 +354,7 @@ class Scheduler:
             self.end([lease.work], LAPSED)
         for stage in self._ledger.grant(now):
             self._order.granted(stage)
-            self._wake(stage.waits)
-            self._tell(events.Granted(stage, waited=now - stage.queued))
-            self._amend_descendants(stage.work)
+            self._announce_grant(stage)
 
         # An alarm that is too early costs one idle dispatch, which is less than moving it would.
         deadline, alarm = self._ledger.next_deadline(), self._next_dispatch
@@ -329,12 +364,23 @@ class Scheduler:
                 None if deadline is None else self.clock.call_at(deadline, self._due)
             )
 
+    def _announce_grant(self, stage: Stage) -> None:
+        self._wake(stage.waits)
+        self._tell(events.Granted(stage, waited=self.clock.now() - stage.queued))
+        self._amend_descendants(stage.work)
+
     @_change
     def _due(self) -> None:
         self._next_dispatch = None
 
+    def _claims(self, work: Work, wanted: Claims, *, held: bool) -> Claims:
+        if not held and self._is_paused and self._is_paused(work):
+            return pausing.CLAIMS
+        return self._lending.resolve(work, wanted)
+
     def _amend(self, stage: Stage) -> None:
-        was_shared, claims = bool(stage.shared), self._lending.resolve(stage.work, stage.wanted)
+        was_shared = bool(stage.shared)
+        claims = self._claims(stage.work, stage.wanted, held=stage.held)
         claims = sharing.divide(stage, claims, held=stage.held)
         rank = self._order.rank(stage, claims, held=False) if stage.waiting else stage.rank
         self._ledger.amend(stage, claims, rank, withheld=bool(stage.shared) and not stage.cleared)

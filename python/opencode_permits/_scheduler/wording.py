@@ -2,6 +2,7 @@
 
 from .._ledger import Pool
 from .._text import duration, printable, some
+from .pausing import AWAITED, PAUSE
 from .work import Stage, Work
 
 RECOVERING = "a new sidecar to count what is running"
@@ -17,6 +18,9 @@ def name_of(work: Work) -> str:
 def timed_out(timeout: float, blocked_by: list[Pool[Stage]]) -> str:
     causes = []
     for pool in blocked_by:
+        if pool.key == PAUSE:
+            causes.append(full_pool(pool))
+            continue
         names = [name_of(lease.work) for lease in pool.holders()]
         held = f"held by {some(names)}" if names else f"kept for {no_holder(pool)}"
         state = pool.room.note or f"{pool.key.share(pool.used, pool.limit)} in use, {held}"
@@ -28,7 +32,8 @@ def timed_out(timeout: float, blocked_by: list[Pool[Stage]]) -> str:
 def full_pool(pool: Pool[Stage]) -> str:
     """For a process that waits in a terminal."""
     if pool.room.note:
-        return f"{printable(pool.key.short_name, 40)}, {pool.room.note}"
+        awaited = AWAITED if pool.key == PAUSE else printable(pool.key.short_name, 40)
+        return f"{awaited}, {pool.room.note}"
     holders = []
     for about in (lease.work.about for lease in pool.holders()):
         holders.append(printable(about.label, 40) + (f" ({about.note})" if about.note else ""))

@@ -64,7 +64,7 @@ class Work:
     ttl: float
     timeout: float | None = None
     already_running: bool = False
-    """It was admitted by an earlier sidecar, so each stage is counted without waiting."""
+    """An earlier sidecar or a person has let it start, so its stages are counted with no wait."""
     ancestors: Sequence[str] | None = None
     """Ids of the work that it was started under, outermost first. None if it cannot lend."""
     parts: Collection["Work"] = ()
@@ -82,9 +82,16 @@ class Work:
     arrived: float = 0.0
     """Where its timeout starts."""
     admitted: bool = False
+    allowed: bool = False
+    """A person has let it start."""
     stages: list["Stage"] = field(default_factory=list)
     wait: "Wait | None" = None
     outcome: Outcome | None = None
+
+    @property
+    def began_unseen(self) -> bool:
+        """For a feature that first hears of it now: whether it has been running for a while."""
+        return self.admitted or (self.already_running and not self.allowed)
 
     def held_claims(self) -> list[Claim]:
         return [claim for stage in self.stages if stage.held for claim in stage.wanted]
@@ -110,6 +117,8 @@ class Stage(Entry):
     """Why it was cleared without the server's word."""
     waited: bool = False
     """It was not granted at once."""
+    is_provisional: bool = False
+    """Its work gives it back, and asks again, if it may not start after a later wait."""
     waits: list["Wait"] = field(default_factory=list)
     outcome: Outcome | None = None
 

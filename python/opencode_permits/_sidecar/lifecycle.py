@@ -14,7 +14,7 @@ from typing import NoReturn
 
 import structlog
 
-from .._config.overrides import load_overrides
+from .._config.overrides import load_overrides, load_temporary
 from .._errors import PermitsError
 from .._history.notices import Notices
 from .._history.recorder import Recorder
@@ -36,6 +36,7 @@ from .._models.admission import ModelRequests
 from .._precache.bases import Bases
 from .._rpc.connection import Services
 from .._rpc.server import Server
+from .._rpc.steering import Steering
 from .._scheduler import AwakeClock, Scheduler
 from .._shared.pools import SharedPools
 from .._shared.relay import Relay
@@ -69,7 +70,10 @@ def wire(
     models = ModelRequests(scheduler, store, Relay(shared))
     shared.learn_through(models)
     machine = MachinePools(scheduler, store, source)
-    return Services(scheduler, models, machine, shared, Bases(), statistics, notices, waits, stop)
+    steering = Steering(scheduler)
+    return Services(
+        scheduler, models, machine, shared, Bases(), statistics, notices, waits, steering, stop
+    )
 
 
 def run_and_exit(idle_exit: float | None) -> NoReturn:
@@ -94,7 +98,8 @@ async def _run(idle_exit: float | None) -> None:
     loop = asyncio.get_running_loop()
     stopped: asyncio.Future[str] = loop.create_future()
     clock = AwakeClock()
-    scheduler = Scheduler(clock, load_overrides())
+    scheduler = Scheduler(clock)
+    steered = load_overrides(), load_temporary()
     busy = BusyMark(scheduler)
     recovery = RecoveryPause(scheduler)
 
@@ -112,7 +117,9 @@ async def _run(idle_exit: float | None) -> None:
 
     token = secrets.token_urlsafe(32)
     store = Store(store_file(), clock.now)
-    server = Server(wire(scheduler, store, RealMachine(), stop, stopped.done), token)
+    services = wire(scheduler, store, RealMachine(), stop, stopped.done)
+    services.steering.restore(*steered)
+    server = Server(services, token)
     listening = await server.listen()
     if busy.is_set:
         recovery.begin()

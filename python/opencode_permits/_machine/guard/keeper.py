@@ -24,7 +24,7 @@ from .rules import SMALL, Rules, margin
 from .telling import Audience, Telling
 
 # A job has this long to clean up after TERM, unless it grows by `SMALL` meanwhile.
-_GRACE = 2.0
+GRACE = 2.0
 # One that has outlived KILL by now cannot be ended by us, and must not shield other causes.
 _GIVE_UP = 7.0
 _LASTS = 30 * 24 * 3600.0
@@ -79,7 +79,7 @@ class Guard:
             if not options.memory:
                 return
             job = self._add(id, name, call.session, options, self._clock.now())
-            job.missed_start = work.admitted or work.already_running
+            job.missed_start, job.may_pause = work.began_unseen, not work.allowed
         self._telling.add(job, audience)
         job.options, job.over_at, job.in_background = options, None, call.shell is not None
         if job.is_prompting:
@@ -96,8 +96,12 @@ class Guard:
         if job := self.jobs.get(id):
             job.over_at = self._clock.now()
             if job.state is State.PAUSED:
-                job.may_pause = False
-                self.review()
+                self.let_run(job)
+
+    def let_run(self, job: Job) -> None:
+        """Resume it if it is paused, and never pause it again."""
+        job.may_pause = False
+        self.review()
 
     def sample(self, sample: Sample, at: float, is_ours: Callable[[Tree], bool]) -> None:
         self._reading = sample.reading
@@ -123,7 +127,7 @@ class Guard:
                 self._source.signals.offer_to_kernel(job.tree.processes)
             if job.tree and job.stop and job.stop.at < now:
                 grows = job.memory > job.stop.memory + SMALL
-                if grows or now >= job.stop.at + _GRACE:
+                if grows or now >= job.stop.at + GRACE:
                     self._source.signals.end(job.tree.processes, by_force=True)
 
     def review(self) -> None:

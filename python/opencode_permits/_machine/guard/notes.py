@@ -17,6 +17,10 @@ def stopped(job: Job) -> str:
     return f"{_name(job)} was stopped at a peak of {_peak(job)}, because {why}."
 
 
+def stopped_by_hand(job: Job) -> str:
+    return f"{MARK} {_name(job)} was stopped by the user."
+
+
 def paused(job: Job) -> str:
     return f"{_name(job)} is paused at {_size(job.memory)}, until older commands free some memory."
 

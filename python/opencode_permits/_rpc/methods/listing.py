@@ -5,6 +5,7 @@ import time
 from typing import NamedTuple
 
 from ..._build import own_build
+from ..._config.overrides import Temporary
 from ..._history.reasons import Reason, Reasons
 from ..._ledger import Pool, PoolKey, Room
 from ..._model import Answer
@@ -12,7 +13,7 @@ from ..._scheduler import Scheduler, Stage
 from ..._version import VERSION
 from ..connection import Connection
 from .registry import Nothing, method
-from .rows import ClaimRow, EntryRow, Listing, PausedRow, PoolRow
+from .rows import ClaimRow, EntryRow, LeftoverRow, Listing, PausedRow, PoolRow
 
 _ROWS_AT_ONCE = 100
 
@@ -25,8 +26,15 @@ async def list_(connection: Connection, params: Nothing) -> Listing:
     stages = sorted((stage for stage in scheduler.stages if stage.claims), key=Stage.place)
     notes = connection.services.models.notes()
     names = sorted({*scheduler.pools, *scheduler.overrides, *notes})
-    pools = [_pool_row(scheduler, name, notes.get(name)) for name in names]
-    listing = Listing(pools=pools, leases=[], waiting=[], paused=_paused(connection) or None)
+    temporary = connection.services.steering.temporary
+    listing = Listing(
+        pools=[_pool_row(scheduler, name, notes.get(name), temporary) for name in names],
+        leases=[],
+        waiting=[],
+        paused=_paused(connection) or None,
+        leftovers=_leftovers(connection) or None,
+        queue_paused_ms=temporary.paused_ms(time.time()),
+    )
     # The state is copied at one instant. Making rows from it is slow, so other tasks run meanwhile.
     now, reasons = scheduler.clock.now(), Reasons(scheduler)
     for number, noted in enumerate([_note(scheduler, reasons, stage) for stage in stages], 1):
@@ -59,24 +67,39 @@ def _paused(connection: Connection) -> list[PausedRow]:
     ]
 
 
+def _leftovers(connection: Connection) -> list[LeftoverRow]:
+    now = connection.services.scheduler.clock.now()
+    return [
+        LeftoverRow(
+            kind=job.kind,
+            session=job.session,
+            project=job.name.repository,
+            pid=pid,
+            memory_bytes=round(job.memory),
+            age_ms=round((now - job.began) * 1000),
+        )
+        for pid, job in connection.services.machine.leftovers.by_pid().items()
+    ]
+
+
 def _tenths(seconds: float | None) -> float | None:
     return None if seconds is None else round(seconds, 1)
 
 
-def _pool_row(scheduler: Scheduler, name: str, note: str | None) -> PoolRow:
-    overridden = name in scheduler.overrides
+def _pool_row(scheduler: Scheduler, name: str, note: str | None, temporary: Temporary) -> PoolRow:
     if (pool := scheduler.pools.get(name)) is None:
         room = scheduler.rooms.get(PoolKey(name), Room())
-        limit, used = scheduler.overrides.get(name, room.limit), room.spent
-        return PoolRow(
-            name=name, limit=limit, used=used, waiting=0, overridden=overridden, note=note
-        )
+        pool = Pool(PoolKey(name), room, scheduler.overrides.get(name))
+        limit = room.limit if pool.override is None else pool.override
+    else:
+        limit = pool.limit
     return PoolRow(
         name=name,
-        limit=pool.limit,
+        limit=limit,
         used=pool.used,
         waiting=pool.waiting,
-        overridden=overridden,
+        overridden=pool.override is not None,
+        override_ends_in_ms=temporary.ends_in_ms(name, time.time()),
         note=note,
         short_name=None if pool.key.short_name == name else pool.key.short_name,
     )

@@ -20,6 +20,8 @@ class PoolRow(Answer):
     waiting: int
     overridden: bool
     """The limit was set with pool.limit."""
+    override_ends_in_ms: int | None = if_any()
+    """If it was set for a while."""
     short_name: str | None = if_any()
     """The name under which lease.stats counts this pool's waits, if that is not `name`."""
     note: str | None = if_any()
@@ -34,7 +36,7 @@ class ClaimRow(Answer):
 
 class EntryRow(Answer):
     key: str
-    """What lease.revoke takes."""
+    """What lease.allow and lease.revoke take."""
     id: Id
     label: str
     tool: str | None
@@ -75,9 +77,25 @@ class PausedRow(Answer):
     """About how much longer it will be paused, if there is a basis for saying."""
 
 
+class LeftoverRow(Answer):
+    kind: str | None
+    """Null for a command that is listed as light."""
+    session: str
+    project: str
+    pid: int
+    """What leftover.stop takes."""
+    memory_bytes: int
+    age_ms: int
+    """Since its command began."""
+
+
 class Listing(Answer):
     pools: list[PoolRow]
     leases: list[EntryRow]
     waiting: list[EntryRow]
     paused: list[PausedRow] | None = if_any()
     """The commands that are paused for want of memory."""
+    leftovers: list[LeftoverRow] | None = if_any()
+    """What commands have left running, background shells too. The largest comes first."""
+    queue_paused_ms: int | None = if_any()
+    """How long ago queue.pause was called, if the pause still lasts."""

@@ -76,12 +76,10 @@ local function has_lapsed()
   return false
 end
 
-local function set_limit(change)
-  touch(change.pool).notes.override = change.limit
-  if change.limit then return end
+local function forget(key)
   for _, name in ipairs(every_pool()) do
-    local rest = string.sub(name, #change.pool + 1, #change.pool + 1)
-    if string.sub(name, 1, #change.pool) == change.pool and (rest == "" or rest == "/") then
+    local rest = string.sub(name, #key + 1, #key + 1)
+    if string.sub(name, 1, #key) == key and (rest == "" or rest == "/") then
       local pool = pool_named(name)
       reopen(pool)
       pool.notes = { override = pool.notes.override }
@@ -114,7 +112,10 @@ local function apply()
   -- A large fleet takes longer to come back, so the pause lasts until holders stop arriving.
   if holders_came and call.retire and now < (paused_until or now) then pause() end
   for _, id in ipairs(asked.revoke or {}) do revoke(id) end
-  for _, change in ipairs(asked.limits or {}) do set_limit(change) end
+  for _, change in ipairs(asked.limits or {}) do
+    touch(change.pool).notes.override = change.limit
+  end
+  for _, key in ipairs(asked.forget or {}) do forget(key) end
 end
 
 -- Whether a holder that has not started yet may do so. A stated wait may have come since its grant.

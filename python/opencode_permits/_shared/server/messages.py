@@ -14,7 +14,9 @@ OWN_LIMIT = -1
 """In a claim, for a limit of None. Lua's tables cannot hold a null."""
 
 Item = dict[str, object]
-Kind = Literal["keep", "top_up", "close", "release", "revoke", "limits", "confirm", "list", "ping"]
+Kind = Literal[
+    "keep", "top_up", "close", "release", "revoke", "limits", "forget", "confirm", "list", "ping"
+]
 """What a call can ask for. `confirm` asks if a grant is still good, and `ping` only for a reply."""
 Text = Annotated[str, AfterValidator(lambda text: printable(text, 300))]
 Number = Annotated[int, Field(ge=-(2**53), le=2**53)]
