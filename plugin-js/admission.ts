@@ -8,7 +8,7 @@ type Known = Pick<Request, "purpose" | "provider" | "model" | "baseUrl">;
 /** What takes time to find out, and so is found out only if the plan covers the request. */
 type Details = Pick<
   Request,
-  "text" | "tools" | "maxOutput" | "prefix" | "servedAs" | "account" | "attempts"
+  "text" | "tools" | "maxOutput" | "prefix" | "servedAs" | "account" | "attempts" | "prompted"
 >;
 
 /**
@@ -39,6 +39,8 @@ export async function admitRequest(
   if (!isListed && !(subagents && (await project.lineage(id)).length > 1)) return undefined;
 
   const details = await findDetails();
+  // A subagent's prompt is its parent's words.
+  details.prompted &&= known.purpose === "primary" && (await project.lineage(id)).length === 1;
   const work = await project.begin(id, since, { kind: "request", ...known, ...details });
   const request = new ModelRequest(work, known.purpose, {
     again: () => admitRequest(project, id, known, () => details),

@@ -11,6 +11,9 @@ interface Owner {
   finish(work: Work, reply: Reply): Promise<Verdict | undefined>;
 }
 
+// Other frames of a WebSocket, such as one that tells of limits, come before a refusal too.
+const PART_OF_AN_ANSWER = /"type"\s*:\s*"response\./;
+
 export class ModelRequest {
   readonly purpose: string;
   work: Work;
@@ -20,6 +23,8 @@ export class ModelRequest {
   answered = false;
   /** Whether v2 may still deliver events from before it began, which are not about it. */
   behindBacklog = false;
+  /** Whether v1 has begun a tool call of its answer. */
+  hasCalled = false;
   readonly #owner: Owner;
   #scanner: Scanner | undefined;
   #verdict: Promise<Verdict | undefined> | undefined;
@@ -67,10 +72,12 @@ export class ModelRequest {
     void over.then(() => this.giveUp());
   }
 
-  /** Tells the sidecar, once, that the provider has begun to answer. */
-  responding(): void {
-    if ((this.work.fact as RequestFact).responding) return;
-    this.work.update({ responding: true, headers: this.#scanner?.headers });
+  /** Reads a frame of a WebSocket. */
+  receive(frame: string): void {
+    this.#scanner ??= new Scanner();
+    this.#scanner.receive(frame);
+    const { responding } = this.work.fact as RequestFact;
+    if (responding || PART_OF_AN_ANSWER.test(frame)) this.#responding(this.#scanner);
   }
 
   /** Returns a copy of the response that releases the permit however its body ends. */
@@ -91,7 +98,7 @@ export class ModelRequest {
         try {
           const { done, value } = await reader.read();
           if (value) scanner.read(value);
-          if (scanner.error === undefined) this.responding();
+          this.#responding(scanner);
           if (!done) return stream.enqueue(value);
           void this.finish();
           stream.close();
@@ -108,12 +115,17 @@ export class ModelRequest {
 
   /**
    * Releases the permit, and resolves to whether the sidecar wants the request tried again.
-   * `unseen` is the host's account of a failure, for a request that had no response to watch.
+   * `unseen` is the host's account of a failure, for when no response or frame has shown one.
    */
   finish(unseen: Reply = {}): Promise<Verdict | undefined> {
     clearTimeout(this.#silence);
-    this.#verdict ??= this.#owner.finish(this.work, this.#scanner?.end() ?? unseen);
+    this.#verdict ??= this.#owner.finish(this.work, this.#reply(unseen));
     return this.#verdict;
+  }
+
+  /** If an error has shown, ends the request and resolves to the sidecar's verdict on it. */
+  judged(): Promise<Verdict | undefined> | undefined {
+    return this.error === undefined ? undefined : this.finish();
   }
 
   /** Waits for the permit. The sidecar may say how long it is kept if no response begins. */
@@ -128,5 +140,17 @@ export class ModelRequest {
     clearTimeout(this.#silence);
     this.#givenUp = true;
     this.work.end();
+  }
+
+  /** Tells the sidecar that the provider has begun to answer, and of any headers that are new. */
+  #responding({ error, headers }: Scanner): void {
+    const told = (this.work.fact as RequestFact).headers === headers;
+    if (error === undefined && !told) this.work.update({ responding: true, headers });
+  }
+
+  #reply(unseen: Reply): Reply {
+    const seen = this.#scanner?.end();
+    if (seen && (this.answered || seen.error !== undefined)) return seen;
+    return { ...seen, ...unseen };
   }
 }

@@ -16,14 +16,21 @@ type Frame = NonNullable<Part> & {
   usageMetadata?: unknown; // Gemini
   base_resp?: { status_code?: unknown }; // MiniMax
   choices?: Part[]; // Moonshot's usage, and OpenRouter's errors
+  // An error on a WebSocket has what a refusal over HTTP would have had.
+  status?: unknown;
+  status_code?: unknown;
+  headers?: object;
+  // Codex says in a frame what it says over HTTP in headers.
+  rate_limits?: Record<string, object | null>;
+  credits?: object;
 };
 
 // Nearly every frame is only a piece of the answer, and this spares parsing it.
 const WORTH_PARSING =
-  /(_tokens|Tokens|TokenCount)"|"error"(?!\s*:\s*null)|"status_code"\s*:\s*[1-9]/;
+  /(_tokens|Tokens|TokenCount)"|"error"(?!\s*:\s*null)|"status_code"\s*:\s*[1-9]|"rate_limits"/;
 const COUNT_NAME = /^\w{1,40}(_tokens|Tokens|TokenCount)$/;
 const COUNT_BOUND = 1e9;
-const ERROR_BOUND = 4000;
+export const ERROR_BOUND = 4000;
 // Only these cross the socket, since other headers can hold cookies and the names of accounts.
 const TELLS_OF_QUOTAS =
   /^(date|retry-after(-ms)?|((x|anthropic)-rate-?limit|x-codex-(primary|secondary|credits-has))-[\w-]{1,60})$/;
@@ -31,9 +38,10 @@ const HEADER_BOUND = 64;
 const VALUE_BOUND = 100;
 
 export class Scanner {
-  readonly headers: Record<string, string>;
+  /** Replaced by another object whenever a frame adds to them. */
+  headers: Record<string, string> = {};
   readonly #ok: boolean;
-  readonly #status: number;
+  #status: number | undefined;
   readonly #decoder: { decode(chunk: Uint8Array, options: { stream: true }): string };
   readonly #usage: Record<string, number> = {};
   #error: string | undefined;
@@ -42,17 +50,13 @@ export class Scanner {
   #unread = "";
   #inErrorEvent = false;
 
-  /** Unless the response's status was `ok`, its whole body is the error. */
-  constructor({ ok, status, headers }: Response) {
+  /** Unless the response's status was `ok`, its whole body is the error. A WebSocket has none. */
+  constructor({ ok, status, headers } = new Response()) {
     this.#ok = ok;
-    this.#status = status;
-    if (!ok) this.#error = "";
+    if (!ok) [this.#status, this.#error] = [status, ""];
     const isBedrock = ok && headers.get("content-type")?.includes("amazon.eventstream");
     this.#decoder = isBedrock ? new BedrockFrames() : new TextDecoder();
-    const telling = [...headers].filter(
-      ([name, value]) => TELLS_OF_QUOTAS.test(name) && value.length <= VALUE_BOUND,
-    );
-    this.headers = Object.fromEntries(telling.slice(0, HEADER_BOUND));
+    this.#addHeaders([...headers]);
   }
 
   get error(): string | undefined {
@@ -72,6 +76,11 @@ export class Scanner {
     for (const line of lines) this.#readLine(line);
   }
 
+  /** Reads a frame of a WebSocket. */
+  receive(frame: string): void {
+    this.#readJson(frame);
+  }
+
   /** Call when the body has ended, however it did. */
   end(): Reply {
     // A plain body is one value, which may span lines, or else it has a value on each line.
@@ -81,7 +90,7 @@ export class Scanner {
     this.#unread = "";
     const reply = { usage: this.#usage, error: this.error };
     if (reply.error === undefined) return reply;
-    return { ...reply, status: this.#ok ? undefined : this.#status, headers: this.headers };
+    return { ...reply, status: this.#status, headers: this.headers };
   }
 
   #readLine(line: string): void {
@@ -103,12 +112,35 @@ export class Scanner {
     const { type, response, message, delta, x_groq, choices, usageMetadata, base_resp } = frame;
     this.#count(usageMetadata);
     if (base_resp?.status_code) this.#error = JSON.stringify({ base_resp });
-    if (type === "error") this.#error = JSON.stringify(frame);
+    if (type === "error") this.#readError(frame);
+    if (type === "codex.rate_limits") this.#readWindows(frame);
     for (const part of [frame, response, message, delta, x_groq, choices?.[0]]) {
       // The rest of the frame is left out, since it could push the error past the bound.
       if (part?.error) this.#error = JSON.stringify({ error: part.error });
       this.#count(part?.usage);
     }
+  }
+
+  #readError({ headers, ...frame }: Frame): void {
+    this.#error = JSON.stringify(frame);
+    const status = String(frame.status ?? frame.status_code);
+    if (/^[45]\d\d$/.test(status)) this.#status = Number(status);
+    this.#addHeaders(Object.entries(headers ?? {}));
+  }
+
+  #readWindows({ rate_limits, credits }: Frame): void {
+    for (const [part, fields] of Object.entries({ ...rate_limits, credits })) {
+      const header = (field: string) => `x-codex-${part}-${field.replaceAll("_", "-")}`;
+      this.#addHeaders(Object.entries(fields ?? {}).map(([name, value]) => [header(name), value]));
+    }
+  }
+
+  #addHeaders(headers: [string, unknown][]): void {
+    const telling = headers
+      .map(([name, value]) => [name.toLowerCase(), String(value)] as const)
+      .filter(([name, value]) => TELLS_OF_QUOTAS.test(name) && value.length <= VALUE_BOUND);
+    const all = [...Object.entries(this.headers), ...telling];
+    this.headers = Object.fromEntries(all.slice(-HEADER_BOUND));
   }
 
   #count(usage: unknown): void {

@@ -43,7 +43,7 @@ export async function server(input: PluginInput, options?: PluginOptions): Promi
   const hooks: Hooks = {
     ...requests.hooks(),
     "tool.execute.before": (call, { args }) => {
-      requests.answered(call.sessionID);
+      requests.called(call.sessionID);
       return calls.before(call, args);
     },
     "tool.execute.after": async (call, result) => calls.after(call, result),

@@ -63,7 +63,15 @@ export class Requests {
   hear({ type, properties }: HostEvent): void {
     if (type === "session.idle") this.#drafts.delete(properties.sessionID);
     if (type === "message.part.updated" && properties.part.type === "step-start") {
-      this.answered(properties.part.sessionID);
+      this.#answered(properties.part.sessionID);
+    }
+  }
+
+  /** Call when a tool call of the session begins. */
+  called(session: string): void {
+    this.#answered(session);
+    for (const request of this.#project.session(session).requests) {
+      if (request.purpose === "primary") request.hasCalled = true;
     }
   }
 
@@ -71,7 +79,7 @@ export class Requests {
    * Call when the model has begun to answer. If the request did not pass through `fetch`, nothing
    * will show the end of the answer, so its permit is released now.
    */
-  answered(session: string): void {
+  #answered(session: string): void {
     for (const request of this.#project.session(session).requests) {
       const { fact, state } = request.work;
       if (request.purpose === "title" || state !== "running" || request.transport) continue;
@@ -133,6 +141,7 @@ export class Requests {
         text: measure(draft.system, contentOf(draft.messages)),
         tools: purpose === "primary" ? (this.#toolsOfAgent.get(agent) ?? BUILT_IN_TOOLS) : {},
         maxOutput: draft.maxOutput,
+        prompted: endsWithPrompt(draft.messages),
         prefix: this.#project.link.plan.precache ? prefixHash(known, agent, draft.system) : null,
       };
     });
@@ -161,6 +170,15 @@ export class Requests {
     this.#drafts.set(session, draft);
     return draft;
   }
+}
+
+/** What v1 says by itself, as when background work ends, is a user's message of synthetic parts. */
+function endsWithPrompt(messages: Messages = []): boolean {
+  const last = messages.at(-1);
+  if (last?.info.role !== "user") return false;
+  return last.parts.some(
+    (part) => part.type === "file" || (part.type === "text" && !part.synthetic),
+  );
 }
 
 /** Picks what the model will read out of the stored parts, which also hold ids and times. */

@@ -1,10 +1,18 @@
 // Model requests on v2. They wait in `model.request`, the last hook outside the host's timeouts.
 
-import type { SessionContext, SessionRequest } from "@opencode/plugin/promise/session";
+import type {
+  SessionContext,
+  SessionRequest,
+  SessionRetry,
+} from "@opencode/plugin/promise/session";
 import { admitRequest } from "../admission.ts";
+import { BoundedMap } from "../bounded.ts";
 import { measure } from "../measure.ts";
+import { followedBy, noted, withNote } from "../note.ts";
 import type { Project } from "../project.ts";
 import type { ModelRequest } from "../request.ts";
+import { ERROR_BOUND } from "../scanner.ts";
+import type { Reply } from "../sidecar/wire.ts";
 import type { Backlog } from "./backlog.ts";
 import { currentFiber, endOf, type Fiber } from "./fiber.ts";
 import type { Context, Listener } from "./host.ts";
@@ -18,6 +26,7 @@ export interface Shared {
 }
 
 const DRAFT_HOOKS = { context: "primary", compaction: "compaction", generate: "generate" } as const;
+const PROMPT_BOUND = 200;
 
 export async function admitRequests(
   ctx: Context,
@@ -42,6 +51,15 @@ export async function admitRequests(
     (draft) => void drafts.set(`${draft.sessionID} title`, { draft }),
   );
 
+  // In a draft, what v2 says by itself has the role "user" too. Only the id tells a prompt from it.
+  const prompts = new BoundedMap<string, true>(PROMPT_BOUND);
+  await ctx.session.hook("prompt", ({ messageID }) => void prompts.set(messageID, true));
+  const endsWithPrompt = (messages: SessionRequest["messages"] = []) => {
+    // A reminder that a plugin adds has no id.
+    const last = messages.findLast(({ id, role }) => (role === "user" ? id : role !== "system"));
+    return prompts.has(last?.id ?? "");
+  };
+
   const identityOf = identities(ctx);
   await ctx.session.hook("model.request", async ({ sessionID, kind, model, baseURL }) => {
     const { draft, shared } = drafts.get(`${sessionID} ${kind}`) ?? {};
@@ -53,6 +71,7 @@ export async function admitRequests(
       tools: measure(JSON.stringify(shared?.tools ?? draft?.tools)),
       maxOutput: draft?.options.maxTokens,
       prefix: shared?.prefix,
+      prompted: endsWithPrompt(draft?.messages),
     });
     const over = endOf(currentFiber());
     const request = await admitRequest(project, sessionID, known, details, over);
@@ -95,20 +114,27 @@ export async function admitRequests(
   await ctx.session.hook("http.response", (exchange) => {
     const fiber = currentFiber();
     const request = (fiber && sentOn.get(fiber)) ?? unanswered(exchange.sessionID, exchange.kind);
-    if (request) exchange.response = request.watch(exchange.response);
+    if (request) exchange.response = noted(request, request.watch(exchange.response));
   });
   await ctx.session.hook("experimental.ws.send", ({ sessionID, kind }) => {
     unanswered(sessionID, kind)?.sent("websocket");
   });
-  await ctx.session.hook("experimental.ws.receive", ({ sessionID, kind }) => {
-    unanswered(sessionID, kind)?.responding();
+  await ctx.session.hook("experimental.ws.receive", async (received) => {
+    const request = unanswered(received.sessionID, received.kind);
+    request?.receive(received.frame);
+    const note = (await request?.judged())?.note;
+    if (note) received.frame = withNote(received.frame, note);
   });
 
-  // The request may have had no response, as when its connection was refused or is a WebSocket.
+  // The request may have had no response, as when its connection was refused.
   await ctx.session.hook("retry", async (retry) => {
     const failed = admitted(retry.sessionID, "primary", "compaction").at(-1);
-    const { message, status } = retry.error;
-    const verdict = await failed?.finish({ error: message.slice(0, 1000), status });
+    const { error } = retry;
+    const verdict = await failed?.finish(replyOf(error));
+    // For some plans, v2 puts words of its own in place of the provider's.
+    if (verdict?.note && !error.message.includes(verdict.note)) {
+      Reflect.set(error, "message", followedBy(error.message, verdict.note));
+    }
     if (verdict?.retry) retry.decision = { retry: true, delay: 0 };
     else if (verdict?.retryLater && !retry.decision.retry) {
       retry.decision = { retry: true, delay: Math.min(2 ** (retry.attempt - 1), 10) * 1000 };
@@ -138,4 +164,9 @@ export async function admitRequests(
     "session.tool.called": (event) =>
       finishUnanswered(event, "primary", ({ transport }) => !transport),
   };
+}
+
+function replyOf({ message, status, response, retryAfterMs }: SessionRetry["error"]): Reply {
+  const headers = retryAfterMs === undefined ? undefined : { "retry-after-ms": `${retryAfterMs}` };
+  return { error: (response?.body || message).slice(0, ERROR_BOUND), status, headers };
 }

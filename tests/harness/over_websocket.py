@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
@@ -14,6 +15,10 @@ from .protocols import ResponsesExchange
 class FrameExchange(ResponsesExchange):
     def send(self, data, event=None):
         self.handler.socket.send(json.dumps(data))
+
+    def reply(self, status, body, headers=()):
+        self.ended = time.time()
+        self.event("error", status=status, error=body["error"], headers=dict(headers))
 
 
 @contextmanager

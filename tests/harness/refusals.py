@@ -50,6 +50,8 @@ IN_FLIGHT = (
     "This request would exceed your available credits given your current in-flight requests."
 )
 
+TOO_MANY_TOKENS = Shape(429, error("Too many tokens, please wait before trying again."))
+
 TOO_MANY = {
     "zai-1302": Shape(429, error("High concurrency usage of this API.", code="1302")),
     "zai-1305": Shape(429, error("The service may be temporarily overloaded", code="1305")),

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from opencode_permits._models.hosted.headers import stated_quotas, windows_in
-from opencode_permits._models.hosted.refusals import meaning_of
+from opencode_permits._models.hosted.refusals import is_mistaken_for_a_long_prompt, meaning_of
 from opencode_permits._outcome import Meaning
 from tests.harness.kv_cache import OVERFLOW
 from tests.harness.refusals import FINAL, PER_MINUTE, TOO_MANY, WINDOW, Shape, error, gemini
@@ -144,6 +144,22 @@ def test_a_spent_window_has_its_reset_however_near_or_far(name):
 )
 def test_a_reset_in_the_body(text, wait):
     assert read(429, f"Usage limit reached, {text}")[:2] == (Meaning.WINDOW, wait)
+
+
+@pytest.mark.parametrize(
+    ("status", "text", "mistaken"),
+    [
+        (429, "Too many tokens.", True),
+        (429, "Too many tokens per day, please wait.", True),
+        (None, 'throttlingException {"message": "Too many tokens"}', True),
+        (429, "Too many requests.", False),
+        (400, "Too many tokens.", False),
+        (None, "Too many tokens in the prompt.", False),
+        (429, "Too many tokens for this model's context length.", False),
+    ],
+)
+def test_only_a_limit_is_kept_from_causing_a_compaction(status, text, mistaken):
+    assert is_mistaken_for_a_long_prompt(status, text) is mistaken
 
 
 def named(prefix, **values):

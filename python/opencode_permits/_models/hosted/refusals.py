@@ -99,6 +99,7 @@ _TABLE: list[tuple[Meaning, list[str]]] = [
     ),
     (Meaning.OVERLOAD, [_code(1305), r"overload|\bbusy\b|high (load|demand)"]),
 ]
+_SOON_LIFTS = (Meaning.CAP, Meaning.QUOTA, Meaning.OVERLOAD)
 _TOO_MANY = 429
 _BY_STATUS = {_TOO_MANY: Meaning.QUOTA, 503: Meaning.OVERLOAD, 529: Meaning.OVERLOAD}
 # A bad key or a missing model is final, whatever else the page says.
@@ -119,11 +120,16 @@ _OF_A_BOUND = (
 # short is a window's reset only where the words show that it was worked out from the window.
 _SHORT_WAIT = 60.0
 _WORKED_OUT = r"reset|\bhour|\bused \d"
+# opencode takes these for a prompt that is too long, unless the message also says "rate limit".
+_LIKE_A_LONG_PROMPT = (
+    r"too many tokens|token limit exceeded|exceeds the limit of \d|exceeded model token limit"
+    r"|reduce the length of the messages"
+)
 
 
 def meaning_of(status: int | None, headers: Mapping[str, str], body: str, now: float) -> Refusal:
     """`status` is None for an error mid-stream. `now` is the wall clock, for dates."""
-    words = re.sub(r"[\s_-]+|(?<=[a-z])(?=[A-Z])", " ", re.sub(_NAME_OF_A_TOOL, "", body)).lower()
+    words = _words_of(body)
     meaning, wait = _meaning_in(words, status), stated_wait(headers, body, now)
     # A spent plan may be worded as any other quota, and then only the headers tell.
     spent = spent_windows(headers, now) if meaning in (Meaning.QUOTA, Meaning.WINDOW) else []
@@ -134,8 +140,18 @@ def meaning_of(status: int | None, headers: Mapping[str, str], body: str, now: f
         if wait is not None and (spent or wait > _SHORT_WAIT or re.search(_WORKED_OUT, words)):
             return Refusal(Meaning.WINDOW, wait, status)
         return Refusal(Meaning.FINAL, None, status)
-    lifts = meaning in (Meaning.CAP, Meaning.QUOTA, Meaning.OVERLOAD)
-    return Refusal(meaning, wait if lifts and wait else None, status)
+    return Refusal(meaning, wait if wait and meaning in _SOON_LIFTS else None, status)
+
+
+def is_mistaken_for_a_long_prompt(status: int | None, body: str) -> bool:
+    """Whether this is a provider's limit, to which opencode would reply with a compaction."""
+    words = _words_of(body)
+    is_limit = _meaning_in(words, status) in (*_SOON_LIFTS, Meaning.WINDOW)
+    return is_limit and re.search(_LIKE_A_LONG_PROMPT, words) is not None
+
+
+def _words_of(body: str) -> str:
+    return re.sub(r"[\s_-]+|(?<=[a-z])(?=[A-Z])", " ", re.sub(_NAME_OF_A_TOOL, "", body)).lower()
 
 
 def _meaning_in(words: str, status: int | None) -> Meaning:
@@ -148,7 +164,7 @@ def _meaning_in(words: str, status: int | None) -> Meaning:
 
 def _is_chance(meaning: Meaning, words: str, status: int | None) -> bool:
     """Whether the words of a limit are in an error that is about something else."""
-    if status == _TOO_MANY or meaning not in (Meaning.CAP, Meaning.QUOTA, Meaning.OVERLOAD):
+    if status == _TOO_MANY or meaning not in _SOON_LIFTS:
         return False
     if status in _BAD_REQUEST:
         return not re.search(_BEYOND_DOUBT, words)

@@ -16,6 +16,7 @@ from ..._errors import Code, RpcError
 from ..._facts import Fact, Reply, Request
 from ..._model import Answer, Model, Name
 from ..._models.claims import silence_ms
+from ..._models.hosted.refusals import is_mistaken_for_a_long_prompt
 from ..._outcome import Resend
 from ..connection import Connection
 from ..protocol import PROTOCOL
@@ -195,7 +196,12 @@ class Verdict(Answer):
 @method("_host.finish")
 async def finish(connection: Connection, params: Finish) -> Verdict:
     """The permits are released at once. The answer waits until a refusal's cause is known."""
-    resend, pause, note = await connection.project.finish(params.id, params.outcome)
+    reply = params.outcome
+    resend, pause, note = await connection.project.finish(params.id, reply)
+    if reply.error and is_mistaken_for_a_long_prompt(reply.status, reply.error):
+        # These words make opencode treat it as it does any other 429.
+        note = f"(This is a rate limit.) {note or ''}".strip()
+        resend = Resend.LATER if resend is Resend.NO else resend
     return Verdict(
         retry=resend is Resend.NOW,
         retry_later=resend is Resend.LATER,
