@@ -73,6 +73,7 @@ def test_what_waiting_will_not_mend_is_final(shape):
         (429, "Quota exceeded, check your billing details. Please retry in 9s.", QUOTA),
         (None, "Your request rate grew too fast.", QUOTA),
         (None, "Too many tokens, please wait.", QUOTA),
+        (429, "Two concurrent requests at most. An upgrade is required for more.", CAP),
         (500, "Too many concurrent generations.", CAP),
         (429, '{"message":"No capacity is left","status":"RESOURCE_EXHAUSTED"}', OVERLOAD),
         (429, '{"error":{"type":"engine_overloaded_error"}}', OVERLOAD),

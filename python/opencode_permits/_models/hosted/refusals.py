@@ -34,7 +34,6 @@ _TABLE: list[tuple[Meaning, list[str]]] = [
             r'\b(limit|quota value)"?: ?"?0\b(?!\.)',
             r"request too large|can only afford|(prompt|input) (is )?too (long|large)",
             r"(context (length|window|size)|maximum context)",
-            r"(usage|credits?|plan|upgrade) (is |are )?required|does not comply",
         ],
     ),
     (
@@ -83,6 +82,7 @@ _TABLE: list[tuple[Meaning, list[str]]] = [
             r"(out of|no|not enough|more) (\w+ )?(credit|fund|balance)",
             r"(credit|balance).{0,20}(low|exh)",
             r"(plan|trial|key|token) (has )?expired",
+            r"(usage|credits?|plan|upgrade) (is |are )?required|does not comply",
             # These are only advice, if the provider also says when to come back.
             r"^(?!.*(retry|try again) (in|after) \d)"
             r".*(billing|payment|subscription|recharge|top ?up\b)",
