@@ -18,16 +18,17 @@ from .._store.store import Store
 from .command import Command, Project
 from .commands import Commands
 from .expectations import Costs
-from .guard.job import Job, State
+from .guard.job import Job
 from .guard.keeper import Guard
 from .guard.leftovers import Leftovers
 from .names import Identity, Name
 from .passing import excuse
-from .reading import Reading
 from .rooms import kind_rooms, machine_rooms
+from .run import Run
+from .survey import Survey
 from .system.source import Sample, Source
 from .timing import resumes_in
-from .tools import kind_of_tool
+from .tools import Helpers, kind_of_tool
 from .trees import Tree
 from .watch import PATIENCE, Watch
 
@@ -57,12 +58,13 @@ class MachinePools:
         self._source = source
         self._watch = Watch(self._clock, source, self._hosts, self._sampled)
         self._costs = Costs(store)
-        self._commands = Commands(self._costs)
+        self.survey = Survey()
+        self._helpers = Helpers()
+        self._commands = Commands(self._costs, self.survey)
         self._projects: set[Project] = set()
-        self.guard = Guard(scheduler, store, self._costs, source, anyone=self)
+        self.guard = Guard(scheduler, store, self._costs, source, self.survey, anyone=self)
         self.leftovers = Leftovers(self.guard, self._clock, source, audience=self)
         self._checks: dict[str, asyncio.Task[None]] = {}
-        self._reading: Reading | None = None
         self._closed_until: float | None = None
         self._next_tick: Alarm | None = None
         if self.guard.jobs:
@@ -98,14 +100,8 @@ class MachinePools:
 
     def resumes_in(self) -> dict[Job, float]:
         """About how many seconds each paused command has to wait, where there is a basis."""
-
-        def left(job: Job) -> float | None:
-            command = self._commands.started.get(job.id)
-            run = (command and command.run) or job.run
-            timing = self._commands.timing_at(self._costs.of(job.name), run.cost.seconds)
-            return timing.left if timing else None
-
-        return resumes_in(self.guard.jobs.values(), left, self._clock.now())
+        jobs, now = self.guard.jobs.values(), self._clock.now()
+        return resumes_in(jobs, self._costs, self._commands.crowding, now)
 
     async def admit(
         self, work: Work, call: Call, identity: Identity, project: Project
@@ -123,7 +119,7 @@ class MachinePools:
 
     def started(self, work: Work, call: Call, project: Project) -> None:
         if command := self._commands.of(work):
-            self._commands.start(command, self._clock.now())
+            self._commands.start(command, self._run_of(work, call))
             self._changed(command)
         self._guard(work, call, project)
 
@@ -134,28 +130,27 @@ class MachinePools:
             self._commands.remove(command)
             command.claims = ()
         elif command:
-            if command.run and command.call.prompting:  # A person's time is no part of its cost.
-                command.run.skip_to(self._clock.now())
             command.call = call
             self._commands.weigh(command, self._clock.now())
         elif work.admitted and (added := self._add(work, call, identity, project)):
             self._scheduler.ask(work, lambda: added.claims, held=True)
-            self._commands.start(added, self._clock.now())
+            self._commands.start(added, self._run_of(work, call))
         if work.admitted:
             self._guard(work, call, project)
 
     def ended(self, work: Work) -> None:
-        if work.id in self.guard.jobs:
+        command = self._commands.of(work)
+        # If the work was sent again before this end, the job under its id is the new work's.
+        if work.id in self.guard.jobs and self._commands.started.get(work.id) in (None, command):
             self.guard.ended(str(work.id))
             self._tick_soon()
-        command = self._commands.of(work)
-        if command and command.run is None:
-            self._commands.remove(command)
-        elif command:
-            command.over_at = self._clock.now()
+        if command and command.run:
+            command.run.over_at = self._clock.now()
             if (command.claims or command.is_trial) and self._commands.queued:
                 self._watch.at_once()
             self._changed(command)
+        elif command:
+            self._commands.remove(command)
 
     def forget(self, name: str) -> None:
         """Forget what commands cost, if a person names one of the machine's pools."""
@@ -190,13 +185,21 @@ class MachinePools:
         finally:
             del self._checks[name.kind]
 
+    def _run_of(self, work: Work, call: Call) -> Run:
+        """Brings it up to date too. Work that is sent again goes on with the run of its job."""
+        keepers = self._commands.of(work), self.guard.jobs.get(str(work.id))
+        run = next((each.run for each in keepers if each and each.run), Run(self._clock.now()))
+        run.follow(call, self._clock.now())
+        return run
+
     def _guard(self, work: Work, call: Call, project: Project) -> None:
+        run = self._run_of(work, call)
         if call.deferred or (call.command is None and work.id not in self.guard.jobs):
             self.guard.ended(str(work.id))
             return
         command = self._commands.of(work)
         name = command.kind.name if command else Name("", project.repository)
-        self.guard.follow(work, call, name, project.options.machine, project)
+        self.guard.follow(work, call, run, name, project.options.machine, project)
         if command:
             self._watch.beware(self.guard.margin())
         if self.guard.jobs:
@@ -204,11 +207,17 @@ class MachinePools:
 
     def _hosts(self) -> set[int]:
         """The opencodes that may have started a process for a tool."""
-        tools = (each for each in self._commands.started.values() if not each.is_shell)
-        return {each.project.pid for each in tools if each.project.pid}
+        return {each.project.pid for each in self._tools() if each.project.pid}
+
+    def _tools(self) -> list[Command]:
+        return [each for each in self._commands.started.values() if not each.is_shell]
+
+    def _runs(self) -> dict[str, Run]:
+        runs = {str(id): each.run for id, each in self._commands.started.items() if each.run}
+        return runs | {id: job.run for id, job in self.guard.jobs.items()}
 
     def _changed(self, command: Command) -> None:
-        # A light one can wait for the next tick. Hundreds may come at once.
+        # A light one can wait for the next sample. Hundreds may come at once.
         if command.claims or command.is_trial:
             self._review()
         self._tick_soon()
@@ -221,7 +230,7 @@ class MachinePools:
     def _close_if_stale(self) -> None:
         """Nothing is sampled while no command runs, and the machine may have filled since."""
         now = self._clock.now()
-        if now - self._commands.sampled_at > _QUIET_TICK and self._closed_until is None:
+        if now - self.survey.at > _QUIET_TICK and self._closed_until is None:
             self._closed_until = now + PATIENCE
             self._watch.at_once()
 
@@ -251,8 +260,7 @@ class MachinePools:
     def _period(self, now: float) -> float | None:
         """None when there is nothing to watch."""
         jobs = self.guard.jobs.values()
-        runs = [job.run for job in jobs] + [c.run for c in self._commands.started.values() if c.run]
-        is_young = any(now - run.began < _YOUNG for run in runs)
+        is_young = any(now - run.began < _YOUNG for run in self._runs().values())
         if is_young or self._commands.queued or self.guard.is_acting:
             return _TICK
         if self._commands or not all(job.is_leftover(now) for job in jobs):
@@ -269,9 +277,11 @@ class MachinePools:
             is_known = any(id in self.guard.jobs for id in tree.leases)
             return is_known or (tree.shares_home and tree.leases[-1] not in turns())
 
-        self._reading, self._closed_until = sample.reading, None
-        self._commands.sample(sample, at, is_ours)
-        self.guard.sample(sample, at, is_ours)
+        self._closed_until = None
+        sample = sample._replace(trees=list(self._helpers.assign(sample.trees, self._tools(), at)))
+        self.survey.take(sample, at, self._runs(), self._commands.started, is_ours)
+        self._commands.finish_those_that_have_gone()
+        self.guard.sample(sample.reading, at)
         self._watch.beware(self.guard.margin())
         if self.guard.is_acting:
             self._tick_soon()
@@ -279,14 +289,11 @@ class MachinePools:
         self._make_way()
 
     def _review(self) -> None:
-        for id, command in self._commands.started.items():
-            if job := self.guard.jobs.get(str(id)):
-                command.is_paused, command.was_stopped = job.state is State.PAUSED, bool(job.stop)
         changed = self._commands.review(self._clock.now())
         options = (project.options.machine for project in self._projects)
         reserves = (each.reserve for each in options if each.memory == "auto")
         reserve = max(reserves, key=size_in_bytes, default="0KB")
-        rooms = machine_rooms(self._commands, self._reading, reserve)
+        rooms = machine_rooms(self._commands, reserve)
         if self._is_closed:
             for pool in (BUDGET, FREE_MEMORY):
                 rooms[pool] = rooms[pool]._replace(ceiling=0, note="while the machine is measured")

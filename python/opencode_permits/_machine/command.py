@@ -7,7 +7,7 @@ its own kind, with the limit at which it would still end in time.
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from .._config.amounts import size_in_bytes
 from .._config.options import Options
@@ -15,12 +15,13 @@ from .._facts import Call
 from .._ledger import Claim, Claims, PoolKey
 from .._pools import BUDGET, CORES, FREE_MEMORY, KindCores, NewKind
 from .._scheduler import Work
-from .costs import HEAVY_MEMORY, MB, Cost, Run, Use
+from .costs import HEAVY_MEMORY, MB, Cost, Use
 from .expectations import Kind
 from .guard.telling import Audience
-from .trees import Tree
+from .run import Run
+from .survey import Survey
 
-# The seconds for which the first command of a new kind is watched before its siblings follow.
+# The seconds for which the first commands of a new kind are watched before the others follow.
 TRIAL = 0.35
 # The share of its timeout that a command may be expected to use.
 _SAFE_SHARE = 0.7
@@ -36,12 +37,6 @@ def megabytes(size: float) -> int:
 
 def hundredths(cores: float) -> int:
     return round(cores * 100)
-
-
-class Cores(NamedTuple):
-    present: float = 0
-    wanted: float = 0
-    """By all commands together."""
 
 
 class Project(Audience, Protocol):
@@ -67,17 +62,13 @@ class Command:
     project: Project
     asked: float
     run: Run | None = None
-    over_at: float | None = None
-    """When its call ended."""
     is_trial: bool = False
-    """It is the first of an untried kind, and has yet to be measured."""
+    """It is one of the first few of an untried kind, and has yet to be measured."""
     teaches: bool = True
     """False if we missed its start."""
     is_urgent: bool = False
     alone: bool = False
     """The last of its kind was stopped, so it shares memory only with short work."""
-    is_paused: bool = False
-    was_stopped: bool = False
     excused_from: frozenset[PoolKey] = frozenset()
     """The pools that it need not wait for any longer."""
     weight: Use = field(default_factory=Use)
@@ -88,46 +79,34 @@ class Command:
         """If not, it is a tool for which opencode itself may start a process."""
         return self.call.command is not None
 
-    def start(self, now: float) -> None:
-        self.run, self.excused_from = Run(now), frozenset()
-        self.kind.runs.append(self.run)
-
-    def sample(self, tree: Tree | None, cores: float, slowdown: float, now: float) -> None:
-        if self.run and self.is_paused:
-            self.run.skip_to(now)
-        elif self.run and tree:
-            # However many workers it starts, it cannot use more cores than there are.
-            self.run.sample(tree.use._replace(cores=min(tree.use.cores, cores)), now, slowdown)
-
     def is_leftover(self, now: float) -> bool:
-        """Nobody waits for it, and it shows no sign of ending."""
-        in_background = self.over_at is not None or self.call.shell is not None
-        return bool(in_background and self.run and self.run.looks_endless(self.kind.usual, now))
+        return bool(self.run and self.run.is_leftover(self.kind.usual, now))
 
     def cost(self) -> Cost | None:
         """The cost to learn, or None if the run was not measured."""
-        if self.run is None or self.over_at is None or not self.teaches:
+        if self.run is None or self.run.over_at is None or not self.teaches:
             return None
         # One that ended between two samples is light. One that ran for long unseen is unknown.
-        unseen = self.run.first_seen is None and self.over_at - self.run.began >= 1
+        unseen = self.run.first_seen is None and self.run.over_at - self.run.began >= 1
         return None if unseen else self.run.cost
 
-    def weigh(self, now: float, sampled_at: float, cores: Cores) -> bool:
+    def weigh(self, now: float, survey: Survey) -> bool:
         """Work out `weight` and `claims` again. True if the claims have changed."""
         run, expected, before = self.run, self.kind.expected, self.claims
+        over_at = run.over_at if run else None
         if run is None:
             self.weight = expected.use
-        elif self.over_at is not None and run.began + TRIAL < self.over_at <= sampled_at:
+        elif over_at is not None and run.began + TRIAL < over_at <= survey.at:
             # It has done its work. One that returned sooner, as by `&`, may have yet to grow.
             self.weight = run.use.rounded()
         else:
             self.weight = run.weight(expected.use, self.kind.usual, now).rounded()
-        if self.over_at is not None or self.is_trial or self.call.prompting:
+        if over_at is not None or self.is_trial or self.call.prompting:
             self.claims = ()
         elif run is None and self.kind.is_untried:
             self.claims = (Claim(NewKind(self.kind.pool), None),)
         else:
-            claims = *self._memory_claims(now), *self._core_claims(cores)
+            claims = *self._memory_claims(now), *self._core_claims(survey)
             self.claims = tuple(claim for claim in claims if claim.pool not in self.excused_from)
         return self.claims != before
 
@@ -141,7 +120,7 @@ class Command:
             return (Claim(FREE_MEMORY, None, weight, alone),)
         return (Claim(BUDGET, megabytes(size_in_bytes(memory)), weight, alone),)
 
-    def _core_claims(self, cores: Cores) -> Claims:
+    def _core_claims(self, survey: Survey) -> Claims:
         cpus, expected = self.project.options.machine.cpus, self.kind.expected
         weight = hundredths(self.weight.cores)
         if not cpus or not expected.is_busy:
@@ -151,10 +130,10 @@ class Command:
         # The machine's pool only counts, unless a person gives it a limit.
         if self.is_shell and self.call.timeout is None:
             return (Claim(CORES, 0, weight),)  # It may never end, so nobody must wait for it.
-        limit = 0 if self.run else hundredths(cores.present * self._slowdown_allowed())
+        limit = 0 if self.run else hundredths(survey.cores * self._slowdown_allowed())
         if limit and expected.seconds == math.inf:
             # It may be short. Held back beside other work, it would only lose its share to that.
-            others = cores.wanted - sum(run.use.cores for run in self.kind.runs)
+            others = survey.cores_wanted - sum(run.use.cores for run in self.kind.runs)
             limit += hundredths(max(others, 0))
         return Claim(CORES, 0, weight), Claim(KindCores(self.kind.pool), limit, weight)
 

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from .._recent import Recent
 from .._store.store import Store
 from .._store.tallies import Tally
-from .costs import Amount, Cost, Run, most, usual_of
+from .costs import Amount, Cost, most, usual_of
 from .names import UNNAMED, Name
+from .run import Run
 
 LASTS = 14 * 24 * 3600.0
 _RUNS_KEPT = 6

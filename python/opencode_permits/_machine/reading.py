@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from .._config.amounts import size_in_bytes
+
 
 class Reading(NamedTuple):
     total: int
@@ -12,3 +14,10 @@ class Reading(NamedTuple):
     """What the system reports that programs are stalled on."""
     swap: int = 0
     """The bytes that can still be swapped out or compressed before the machine is in danger."""
+
+    @property
+    def used(self) -> int:
+        return self.total - self.free
+
+    def usable(self, reserve: str) -> int:
+        return self.total - size_in_bytes(reserve)

@@ -2,37 +2,36 @@
 
 from math import inf
 
-from .._config.amounts import size_in_bytes
 from .._ledger import PoolKey, Room
 from .._pools import BUDGET, CORES, FREE_MEMORY, KindCores, NewKind
 from .command import Command, hundredths, megabytes
 from .commands import Commands
 from .costs import total
 from .expectations import Kind
-from .reading import Reading
 
 # A command waits for the cores of other kinds only if they take at most this many times as long.
 _COMPARABLE = 3
 
 
-def machine_rooms(commands: Commands, reading: Reading | None, reserve: str) -> dict[PoolKey, Room]:
+def machine_rooms(commands: Commands, reserve: str) -> dict[PoolKey, Room]:
     """Holders count by their weights. All other use of a pool goes in its `spent`."""
 
     def unheld(pool: PoolKey) -> list[Command]:
         started = commands.started.values()
         return [each for each in started if all(claim.pool != pool for claim in each.claims)]
 
-    memory = total([commands.rest, *(each.weight for each in unheld(BUDGET))]).memory
-    cores = total([commands.rest, *(each.weight for each in unheld(CORES))]).rounded().cores
+    reading, rest = commands.survey.reading, commands.survey.rest
+    memory = total([rest, *(each.weight for each in unheld(BUDGET))]).memory
+    cores = total([rest, *(each.weight for each in unheld(CORES))]).rounded().cores
     rooms: dict[PoolKey, Room] = {
         BUDGET: Room(spent=megabytes(memory)),
         CORES: Room(spent=hundredths(cores)),
         FREE_MEMORY: Room(),
     }
     if reading:
-        taken = reading.total - reading.free + sum(c.weight.memory for c in unheld(FREE_MEMORY))
+        taken = reading.used + sum(c.weight.memory for c in unheld(FREE_MEMORY))
         taken -= sum(each.run.use.memory for each in commands.started.values() if each.run)
-        limit = max(megabytes(reading.total - size_in_bytes(reserve)), 1)
+        limit = max(megabytes(reading.usable(reserve)), 1)
         rooms[FREE_MEMORY] = Room(limit, megabytes(max(taken, 0)))
     if reading and reading.pressure:
         note = f"one at a time while the system reports {reading.pressure} pressure"

@@ -44,7 +44,7 @@ class Helpers:
 
 
 def _fits(command: Command, tree: Tree, at: float) -> bool:
-    if not (tree.child and command.run) or command.over_at is not None or command.call.prompting:
+    if not (tree.child and command.run and command.run.is_awaited) or command.run.is_prompting:
         return False
     return (
         tree.child.of == command.project.pid

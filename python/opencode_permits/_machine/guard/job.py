@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass, field
-from enum import Enum
 from typing import NamedTuple
 
 from ..._config.amounts import size_in_bytes
 from ..._config.options import MachineOptions
-from ..costs import MB, Cost, Run
+from ..costs import MB, Cost
 from ..names import Name
 from ..reading import Reading
+from ..run import Run, State
 from ..trees import Tree
 
 # In place of a timeout for what has none, so that no pause is endless.
@@ -23,12 +23,6 @@ _GROWING = 10 * MB
 _SMOOTHING = 0.3
 # A job is steady once its peak has not risen by this much for this long.
 _RISE, _STEADY_AFTER = 5 * MB, 10.0
-
-
-class State(Enum):
-    RUNNING = "running"
-    PAUSED = "paused"
-    STOPPING = "stopping"
 
 
 class Safe(NamedTuple):
@@ -53,17 +47,13 @@ class Job:
     session: str
     options: MachineOptions
     usual: Cost | None
-    began: float
+    run: Run
     timeout: float | None = None
-    in_background: bool = False
-    over_at: float | None = None
-    """When its call ended."""
     missed_start: bool = False
     """It was running before we watched, so what it has at the first sample is no growth."""
-    state: State = State.RUNNING
-    tree: Tree | None = None
     memory: float = 0
     """What its end would free."""
+    peak: float = 0
     rate: float = 0
     """Its growth, in bytes a second."""
     safe: Safe | None = None
@@ -71,10 +61,8 @@ class Job:
     paused_before: float = 0
     may_pause: bool = True
     stop: Stop | None = None
-    is_prompting: bool = False
     shown_kind: str = ""
     """Its kind as it may be logged."""
-    run: Run = field(init=False)
     _high: float = 0
     _rose_at: float = -math.inf
     _level: float = 0
@@ -82,9 +70,11 @@ class Job:
     _sampled: float = field(init=False)
 
     def __post_init__(self) -> None:
-        self.run, self._sampled = Run(self.began), self.began
+        self._sampled = self.run.began
 
-    def sample(self, tree: Tree | None, now: float) -> None:
+    def sample(self, now: float) -> None:
+        """Call when its run has been sampled."""
+        tree = self.tree
         memory = tree.use.memory - tree.spared if tree else 0
         if self.missed_start and tree:
             self.missed_start, self.memory, self.safe = False, memory, Safe(math.inf, memory)
@@ -92,26 +82,17 @@ class Job:
             share = 1 - math.exp(-elapsed / _SMOOTHING)
             self.rate += share * (max(memory - self.memory, 0) / elapsed - self.rate)
             self._sampled = now
-        self.tree, self.memory = tree, memory
+        self.memory, self.peak = memory, max(self.peak, memory)
         if memory > self._high + _RISE:
             self._high, self._rose_at = memory, now
         elif not self.is_rising:
             self._level = memory
-        if self.state is State.PAUSED:
-            self.run.skip_to(now)
-        elif tree:
-            self.run.sample(tree.use._replace(memory=memory), now)
-
-    def restart(self, now: float) -> None:
-        """Its process and its timeout start only when a permission prompt has been answered."""
-        self.run.skip_to(now)
-        self.began = self.run.began
 
     def pause(self, now: float) -> None:
-        self.state, self.paused_at = State.PAUSED, now
+        self.run.state, self.paused_at = State.PAUSED, now
 
     def resume(self, now: float) -> None:
-        self.paused_before, self.state = self.paused_for(now), State.RUNNING
+        self.paused_before, self.run.state = self.paused_for(now), State.RUNNING
 
     def paused_for(self, now: float) -> float:
         """In all its life."""
@@ -123,14 +104,14 @@ class Job:
         No host lets a timeout be moved once it runs, and we cannot know how long a command needs.
         So it keeps two thirds of the time that it is not known to need, or more if its kind is new.
         """
-        timeout = self.timeout if self.timeout and self.is_awaited else _NO_TIMEOUT
-        ran = now - self.began - self.paused_for(now) if self.is_awaited else 0
-        needs = max(ran, self.usual.seconds if self.usual and self.is_awaited else 0)
+        is_awaited = self.run.is_awaited
+        timeout = self.timeout if self.timeout and is_awaited else _NO_TIMEOUT
+        ran = now - self.run.started - self.paused_for(now) if is_awaited else 0
+        needs = max(ran, self.usual.seconds if self.usual and is_awaited else 0)
         return max(timeout - needs, 0) / (3 if self.usual else 10)
 
     def is_leftover(self, now: float) -> bool:
-        """Nobody waits for it, and it shows no sign of ending, like a dev server."""
-        return not self.is_awaited and self.run.looks_endless(self.usual, now)
+        return self.run.is_leftover(self.usual, now)
 
     @property
     def kind(self) -> str | None:
@@ -138,13 +119,17 @@ class Job:
         return self.name.kind or None
 
     @property
-    def is_awaited(self) -> bool:
-        return self.over_at is None and not self.in_background
+    def state(self) -> State:
+        return self.run.state
+
+    @property
+    def tree(self) -> Tree | None:
+        return self.run.tree
 
     @property
     def is_left(self) -> bool:
         """Its call has returned, and a sample since then has shown that it runs on."""
-        return self.in_background or (self.over_at is not None and self.over_at <= self._sampled)
+        return self.run.in_background or self.run.is_over_by(self._sampled)
 
     @property
     def is_growing(self) -> bool:

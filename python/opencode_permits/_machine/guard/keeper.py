@@ -1,6 +1,5 @@
 """Keeps a job for each shell call, feeds the samples to the rules, and signals what they choose."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from math import inf
 from typing import Any, NamedTuple
@@ -17,9 +16,10 @@ from ..costs import MB
 from ..expectations import Costs
 from ..names import Name
 from ..reading import Reading
-from ..system.source import Sample, Source
-from ..trees import Tree, share_out
-from .job import Job, State, Stop
+from ..run import Run, State
+from ..survey import Survey
+from ..system.source import Source
+from .job import Job, Stop
 from .rules import SMALL, Rules, margin
 from .telling import Audience, Telling
 
@@ -44,7 +44,13 @@ class _Kept(NamedTuple):
 
 class Guard:
     def __init__(
-        self, scheduler: Scheduler, store: Store, costs: Costs, source: Source, anyone: Audience
+        self,
+        scheduler: Scheduler,
+        store: Store,
+        costs: Costs,
+        source: Source,
+        survey: Survey,
+        anyone: Audience,
     ) -> None:
         """`anyone` hears of the jobs that an earlier sidecar left."""
         self.jobs: dict[str, Job] = {}
@@ -53,10 +59,9 @@ class Guard:
         self._store = store
         self._costs = costs
         self._source = source
+        self._survey = survey
         self._rules = Rules()
         self._telling = Telling(store, costs)
-        self._reading: Reading | None = None
-        self._used = 0.0
         self._kept: dict[Job, State] = {}
         self._left_paused: set[Job] = set()
         for id, kept, shift in store.recall("job", _Kept):
@@ -72,29 +77,33 @@ class Guard:
         return any(job.state is not State.RUNNING for job in self.jobs.values())
 
     def follow(
-        self, work: Work, call: Call, name: Name, options: MachineOptions, audience: Audience
+        self,
+        work: Work,
+        call: Call,
+        run: Run,
+        name: Name,
+        options: MachineOptions,
+        audience: Audience,
     ) -> None:
         """Call when a command starts, and after any change to its call or its options."""
         if (job := self.jobs.get(id := str(work.id))) is None:
             if not options.memory:
                 return
-            job = self._add(id, name, call.session, options, self._clock.now())
+            job = self._add(id, name, call.session, options, run)
             job.missed_start, job.may_pause = work.began_unseen, not work.allowed
         self._telling.add(job, audience)
-        job.options, job.over_at, job.in_background = options, None, call.shell is not None
-        if job.is_prompting:
-            job.restart(self._clock.now())
-        job.timeout, job.is_prompting = call.timeout, call.prompting
+        job.options, job.timeout = options, call.timeout
         # A paused process would not act on the TERM with which the host is ending it.
         job.may_pause &= not call.interrupted
-        if not options.memory:
-            self._remove(job)
+        job.may_pause &= bool(options.memory)  # Nobody would resume it once it is removed.
         if job.kind or job.state is State.PAUSED:  # Hundreds of light ones may come at once.
             self.review()
+        if not options.memory:
+            self._remove(job)
 
     def ended(self, id: str) -> None:
         if job := self.jobs.get(id):
-            job.over_at = self._clock.now()
+            job.run.over_at = self._clock.now()
             if job.state is State.PAUSED:
                 self.let_run(job)
 
@@ -103,15 +112,13 @@ class Guard:
         job.may_pause = False
         self.review()
 
-    def sample(self, sample: Sample, at: float, is_ours: Callable[[Tree], bool]) -> None:
-        self._reading = sample.reading
-        self._used = sum(tree.use.memory for tree in sample.trees if is_ours(tree))
-        trees, _ = share_out(sample.trees, self.jobs)
+    def sample(self, reading: Reading, at: float) -> None:
+        """Call once the survey has shared the sample out."""
         for job in list(self.jobs.values()):
-            job.sample(trees.get(job.id), at)
+            job.sample(at)
             if job.tree and job in self._left_paused:
                 self._source.signals.resume(job.tree.processes)
-            if job.tree is None and job.over_at is not None and job.over_at <= at:
+            if job.tree is None and job.run.is_over_by(at):
                 self._remove(job)
         self._left_paused.clear()
         jobs, now = list(self.jobs.values()), self._clock.now()
@@ -119,8 +126,8 @@ class Guard:
             if job.memory > job.most and not job.stop:
                 self._stop(job, free=None)
         is_stopping = any(job.stop and job.tree and now < job.stop.at + _GIVE_UP for job in jobs)
-        if (victim := self._rules.victim(jobs, sample.reading)) and not is_stopping:
-            self._stop(victim, sample.reading.free)
+        if (victim := self._rules.victim(jobs, reading)) and not is_stopping:
+            self._stop(victim, reading.free)
         self.review()
         for job in jobs:
             if job.tree and job.memory >= SMALL / 2:
@@ -146,22 +153,21 @@ class Guard:
 
     def margin(self) -> float:
         """How much more memory can be taken before the guard must look again."""
-        if self._reading is None:
+        if (reading := self._survey.reading) is None:
             return inf
-        return margin(list(self.jobs.values()), self._room, self._reading, self._clock.now())
+        return margin(list(self.jobs.values()), self._room, reading, self._clock.now())
 
     def _room(self, job: Job) -> float:
         return self.room(job.options)
 
     def room(self, options: MachineOptions) -> float:
         """The bytes that are left of the budget, or above the reserve, as of the last sample."""
-        reading, memory = self._reading, options.memory
+        reading, memory = self._survey.reading, options.memory
         if reading is None or not isinstance(memory, str):
             return inf
         if memory == "auto":
-            limit = self._limit(FREE_MEMORY, reading.total - size_in_bytes(options.reserve))
-            return limit - (reading.total - reading.free)
-        return self._limit(BUDGET, size_in_bytes(memory)) - self._used
+            return self._limit(FREE_MEMORY, reading.usable(options.reserve)) - reading.used
+        return self._limit(BUDGET, size_in_bytes(memory)) - self._survey.memory
 
     def _limit(self, pool: str, configured: int) -> float:
         override = self._scheduler.overrides.get(pool)
@@ -170,25 +176,25 @@ class Guard:
     def _stop(self, job: Job, free: float | None) -> None:
         now = self._clock.now()
         job.resume(now)
-        job.state, job.stop = State.STOPPING, Stop(now, job.memory, free)
+        job.run.state, job.stop = State.STOPPING, Stop(now, job.memory, free)
         if job.kind:
-            self._costs.stopped(job.name, job.run.cost.memory)
+            self._costs.stopped(job.name, job.peak)
         if tree := job.tree:
             # From an alarm, so that the note is on its way before the call can return.
             self._clock.call_later(
                 0.01, lambda: self._source.signals.end(tree.processes, by_force=False)
             )
 
-    def _add(self, id: str, name: Name, session: str, options: MachineOptions, began: float) -> Job:
+    def _add(self, id: str, name: Name, session: str, options: MachineOptions, run: Run) -> Job:
         known = self._costs.of(name)
-        job = Job(id, name, session, options, known and known.usual, began)
+        job = Job(id, name, session, options, known and known.usual, run)
         self.jobs[id] = job
         return job
 
     def _inherit(self, id: str, kept: _Kept, shift: float, anyone: Audience) -> None:
         name, options = Name(kept.kind, kept.repository), MachineOptions(**kept.options)
-        job = self._add(id, name, kept.session, options, kept.began + shift)
-        job.over_at, job.paused_before = self._clock.now(), kept.paused_for
+        job = self._add(id, name, kept.session, options, Run(kept.began + shift))
+        job.run.over_at, job.paused_before = self._clock.now(), kept.paused_for
         self._kept[job] = State.RUNNING
         self._telling.add(job, anyone)
         job.missed_start = True
@@ -204,7 +210,7 @@ class Guard:
             job.name.repository,
             job.session,
             options,
-            job.began,
+            job.run.started,
             *pause,
         )
         self._store.keep("job", job.id, kept, lasts=_LASTS)

@@ -61,7 +61,8 @@ def for_model(job: Job, *, has_outgrown: bool, leftovers: Sequence[Job], now: fl
 
 def _name(job: Job) -> str:
     what = _kind(job) if job.kind else "A shell command"
-    return what if job.is_awaited or not job.tree else f"{what} (left running, pid {job.tree.pid})"
+    left = None if job.run.is_awaited else job.tree
+    return f"{what} (left running, pid {left.pid})" if left else what
 
 
 def _kind(job: Job) -> str:
@@ -75,11 +76,11 @@ def _room(job: Job) -> str:
 
 
 def _age(job: Job, now: float) -> str:
-    return duration((now - job.began) * 1000)
+    return duration((now - job.run.started) * 1000)
 
 
 def _peak(job: Job) -> str:
-    return _size(job.run.cost.memory)
+    return _size(job.peak)
 
 
 def _size(size: float) -> str:

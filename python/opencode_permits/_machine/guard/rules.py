@@ -13,7 +13,8 @@ from math import inf
 
 from ..costs import MB
 from ..reading import Reading
-from .job import Job, Safe, State
+from ..run import State
+from .job import Job, Safe
 
 Room = Callable[[Job], float]
 """The bytes that are left of a job's budget, or above its reserve. Negative once that is passed."""
@@ -68,7 +69,7 @@ class Rules:
         free, before, self._free_before = reading.free, self._free_before, reading.free
         for job in jobs:
             if free >= job.floor(reading):
-                job.safe = Safe(free, job.run.cost.memory)
+                job.safe = Safe(free, job.peak)
             elif job.safe is None:
                 # It is new. If the machine was short before it began, no fall is its doing.
                 was_safe = before is not None and before >= job.floor(reading)
@@ -88,7 +89,7 @@ class Rules:
         # An idle call may be waiting for a paused job, so those are resumed one by one.
         for job in jobs if paused else ():
             idle_for = min(job.run.idle_for(now), now - self._last_change)
-            is_running = job.state is State.RUNNING and job.tree and job.is_awaited
+            is_running = job.state is State.RUNNING and job.tree and job.run.is_awaited
             if is_running and idle_for >= min(job.spare(now), _LONGEST_IDLE):
                 paused[0].may_pause = False
 
@@ -105,7 +106,7 @@ def _wants(job: Job, jobs: Sequence[Job]) -> float:
     """The memory that it is about to take, or would if it went on."""
     if job.state is State.PAUSED:
         # It will probably grow as large as the others of its kind have.
-        peaks = (each.run.cost.memory for each in jobs if job.kind and each.name == job.name)
+        peaks = (each.peak for each in jobs if job.kind and each.name == job.name)
         return max(max([job.cost, *peaks]) - job.memory, SMALL)
     soon = job.rate * _LOOKAHEAD if job.is_growing else 0
     # One that is still under its cost will most likely level off there.

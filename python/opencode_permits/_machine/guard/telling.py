@@ -9,8 +9,9 @@ import structlog
 from ..._store.store import Store
 from ..._store.tallies import Tally
 from ..expectations import Costs
+from ..run import State
 from . import notes
-from .job import Job, State
+from .job import Job
 from .rules import SMALL, Room
 
 log = structlog.get_logger()
@@ -63,7 +64,7 @@ class Telling:
             elif room(job) < 0 and job.memory > job.cost + SMALL:
                 self._once(job, "overrun", notes.outgrew(job))
             # Leftovers may fill the room with no call running. The youngest's session hears of it.
-            if left and (job.stop or (job.is_awaited and job.kind) or job is left[-1]):
+            if left and (job.stop or (job.run.is_awaited and job.kind) or job is left[-1]):
                 self._name_leftovers(job, left, room(job) - max(job.cost - job.memory, 0), now)
             if told.events or told.leftovers:
                 self._note(job, now)
@@ -73,7 +74,7 @@ class Telling:
         if event not in told.events:
             told.events.add(event)
             kind = job.shown_kind or "(light)"
-            log.warning(f"guard: {event}", kind=kind, peak=round(job.run.cost.memory))
+            log.warning(f"guard: {event}", kind=kind, peak=round(job.peak))
             self._store.add([Tally("guard", kind, job.name.repository, event)])
             told.audience.alert(message)
 
@@ -93,9 +94,9 @@ class Telling:
         """A call can end at any moment, so the shim is kept supplied with the latest text."""
         told = self._told[job]
         news = len(told.events), len(told.leftovers)
-        figures = job.run.cost.memory // 10**7, round(job.paused_for(now))
+        figures = job.peak // 10**7, round(job.paused_for(now))
         # Once its call has returned, each note goes on another result. Then only news counts.
-        if news != told.news or (job.is_awaited and figures != told.figures):
+        if news != told.news or (job.run.is_awaited and figures != told.figures):
             told.news, told.figures, outgrown = news, figures, "overrun" in told.events
             text = notes.for_model(job, has_outgrown=outgrown, leftovers=told.leftovers, now=now)
             told.audience.note(job.session, job.id, text)

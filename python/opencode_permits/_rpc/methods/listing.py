@@ -76,7 +76,7 @@ def _leftovers(connection: Connection) -> list[LeftoverRow]:
             project=job.name.repository,
             pid=pid,
             memory_bytes=round(job.memory),
-            age_ms=round((now - job.began) * 1000),
+            age_ms=round((now - job.run.started) * 1000),
         )
         for pid, job in connection.services.machine.leftovers.by_pid().items()
     ]
