@@ -16,6 +16,7 @@ from statistics import mean, median
 from tests.harness.binaries import opencode
 from tests.harness.hosts import Server, free_port
 
+from .estimates import judge_estimates
 from .lab import guard_counts, lab, peak_memory
 from .machine import AUTO, LINES, warm
 from .ratios import in_pairs, pair_by_pair
@@ -139,6 +140,18 @@ def _quick_times(it, host, working):
         began = time.monotonic()
         host.turn(it.model.script([host.shell(command)]))
         yield time.monotonic() - began
+
+
+def real_work_estimates(lines=LINES):
+    """The second run of the case that is short of memory, since in the others nothing waits."""
+    for line in lines:
+        with lab() as it:
+            _repository(it.folder / "repository")
+            _total_time(it, line, CASES["600MB"])
+            with _six_agents(it, line, CASES["600MB"]) as (_, work):
+                working = ThreadPoolExecutor().submit(work)
+                verdict = judge_estimates(it.sidecar, working)
+                yield f"{line.line}, in {max(working.result()):.0f} s: {verdict}"
 
 
 def no_harm():
