@@ -133,8 +133,8 @@ async def test_a_long_line_is_gone_over_once_and_only_as_far_as_it_is_asked():
         stage.work.timing = lambda: asked.append(1) or Timing(5, 5)
     estimates, waiters = Estimates(machine.scheduler), list(machine.scheduler.pools["p"].waiters())
     assert (estimates.of(waiters[2]), len(asked)) == (15, 3)
-    assert [estimates.of(waiter) for waiter in waiters] == list(range(5, 1500, 5))
-    assert len(asked) == 299
+    assert [estimates.of(waiter) for waiter in waiters] == [*range(5, 1005, 5), *[None] * 99]
+    assert len(asked) == 200
 
 
 def test_the_words_change_only_a_few_times_in_an_hour():

@@ -14,6 +14,8 @@ from math import inf, log
 from .._ledger import Pool
 from .._scheduler import Scheduler, Stage
 
+# Of a very long line only so many get an estimate, so that working them out delays no grant.
+_MOST_WAITERS = 200
 _SOON = 10
 _STEPS = 15, 20, 30, 45, *(60 * minutes for minutes in (1, 2, 3, 5, 7, 10, 15, 20, 30, 45, 60))
 
@@ -47,8 +49,9 @@ class Estimates:
     def _wait_in(self, pool: Pool[Stage], waiter: Stage) -> float:
         if pool in self._playing:  # Its holders wait for each other in a circle.
             return inf
+        if (place := pool.ahead_of(waiter)) >= _MOST_WAITERS:
+            return inf
         starts, later = self._lines.setdefault(pool, ([], self._starts(pool)))
-        place = pool.ahead_of(waiter)
         self._playing.add(pool)
         starts += islice(later, max(place + 1 - len(starts), 0))
         self._playing.remove(pool)
