@@ -103,6 +103,20 @@ class Requests(Prefixed):
     kind = "requests"
 
 
+class Closed(Prefixed):
+    """Where requests sit out a wait that their provider has stated. It never has room."""
+
+    __slots__ = ()
+    kind, gives_way = "closed", True
+
+
+class Retry(Closed):
+    """Where a refused request waits for one of those to end that it was refused beside."""
+
+    __slots__ = ()
+    kind = "retry"
+
+
 class Tokens(Prefixed):
     __slots__ = ()
     kind = "tokens"
@@ -236,7 +250,7 @@ def parse(name: str) -> Parts:
     subject, family = rest.partition(":")[0], name
     if not colon:
         kind, subject = "", name
-    elif kind in MODEL_KINDS:
+    elif kind in MODEL_KINDS or kind in (Closed.kind, Retry.kind):
         subject = rest.partition("#")[0]
     elif kind in ("step", "warm-up", "new-command"):
         family = kind

@@ -2,7 +2,6 @@
 
 import re
 import threading
-import time
 
 import pytest
 
@@ -71,30 +70,29 @@ def test_a_provider_that_never_refuses_gets_sixteen_at_once(line, start, model):
     assert all_at_once(start(line, AUTO), model, 16)
 
 
-@pytest.mark.parametrize("shape", [anthropic(4), gemini(PER_MINUTE, 4.0)], ids=["header", "body"])
-def test_no_process_sends_anything_during_a_stated_wait(line, start, model, sidecar, shape):
-    hosts = start(line, AUTO), start(V1 if line is V2 else V2, AUTO)
-    for host in hosts:
-        host.turn(model.script())
-    refused, answer = [], model.follow_script
+@pytest.mark.parametrize("shape", [anthropic(5), gemini(PER_MINUTE, 5.0)], ids=["header", "body"])
+def test_no_process_goes_on_during_a_stated_wait(line, start, model, sidecar, shape):
+    refused, is_closed = [], threading.Event()
 
     def refuse_once(exchange):
         if refused:
-            return time.sleep(0.3) or answer(exchange)
+            return exchange.answer("finished well")
         refused.append(exchange)
         return shape.send(exchange)
 
-    model.serve = refuse_once
-    prompts = [model.script("finished well") for _ in range(3)]
-    turns = [hosts[0].begin(prompts[0])]
+    one, other = start(line, AUTO), start(line, AUTO)
+    step = [other.read(other.project / "opencode.json")]
+    in_mid_turn = model.script(lambda exchange: is_closed.wait(60) and exchange.answer(step))
+    turns = [other.begin(in_mid_turn)]
+    until(lambda: model.exchanges)
+    turns.append(one.begin(model.script(refuse_once)))
     until(lambda: "closed by a refusal until" in str(sidecar.listing()["pools"]))
-    turns += [host.begin(prompt) for host, prompt in zip(hosts, prompts[1:], strict=True)]
-    for turn, host in zip(turns, (hosts[0], *hosts), strict=True):
+    is_closed.set()
+    for turn in turns:
         turn.result()
-        assert "finished well" in host.transcript(turn.session)
-    tester, *rest = model.exchanges[3:]
-    assert tester.began >= refused[0].ended + 4
-    assert [exchange.began >= tester.ended for exchange in rest] == [True, True]
+    tester, follower = model.exchanges[2:]
+    assert tester.began >= refused[0].ended + 5
+    assert follower.began >= tester.ended
 
 
 def test_a_stated_wait_and_a_doubt_can_be_interrupted(line, start, model, sidecar):
@@ -102,18 +100,19 @@ def test_a_stated_wait_and_a_doubt_can_be_interrupted(line, start, model, sideca
     slow = host.begin(model.script(lambda exchange: go.wait(60) and exchange.answer("done")))
     until(lambda: model.exchanges)
     in_doubt = host.begin(model.script(TOO_MANY["kimi"].send))
-    until(lambda: len(model.exchanges) == 2 and len(sidecar.listing()["leases"]) == 1)
+    until(lambda: len(model.exchanges) >= 2 and len(sidecar.listing()["leases"]) == 1)
     host.interrupt(in_doubt.session)
     in_doubt.result(20)
     go.set()
     slow.result()
 
+    before = len(model.exchanges)
     waiting = host.begin(model.script(anthropic(200).send))
     sidecar.await_counts(waiting=1)
     host.interrupt(waiting.session)
     waiting.result(20)
     sidecar.await_empty()
-    assert len(model.exchanges) == 3
+    assert len(model.exchanges) == before + 1
 
 
 @pytest.mark.parametrize("name", ["no credit", "kimi plan", "bad key", "cap while alone"])

@@ -32,10 +32,14 @@ async def settle():
 
 class TestClock(Clock):
     __test__ = False
+    began = time.time()  # to move this on is to let the machine sleep
     time = 0
 
     def now(self):
         return self.time
+
+    def wall(self):
+        return self.began + self.time
 
     async def advance(self, seconds, until=lambda: False):
         end = self.time + seconds

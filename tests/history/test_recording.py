@@ -90,7 +90,7 @@ async def test_every_waiter_of_a_long_queue_is_looked_at_again(file):
 async def test_timeouts_and_interrupts_count_under_the_root_session(file):
     shim = Shim(BUILDS | {"queue": {"timeoutMs": 8000}}, Machine(file))
     _, _, interrupted = (shim.shell([root, "child"], "make all") for root in "abc")
-    await shim.pass_time(3)
+    await shim.pass_time(4.9)
     interrupted.end()
     await shim.pass_time(60)
     found = told(shim.machine, file)
@@ -120,8 +120,8 @@ async def test_a_timeout_in_the_wait_for_a_subagents_slot_is_one(file):
 async def test_refusals_retries_and_the_learnt_limit_are_told_as_the_providers(file):
     shim = Shim(ADAPTIVE, Machine(file))
     await learn_a_cap_of_three(shim)
-    again = [shim.request([f"s{n}"]) for n in (3, 4, 5, 6)]
-    await shim.pass_time(30)
+    again = [shim.request([f"s{n}"]) for n in range(3, 20)]
+    await shim.pass_time(4.9)
     for request in again:
         answer(shim, request)
         await settle()

@@ -1,156 +1,193 @@
-"""The gates alone, between simulated agents and a simulated provider, on a clock of events.
+"""Simulated agents and a simulated provider, with the sidecar's real methods between them or none.
 
 Agents retry as opencode v1 does, which has the fewest attempts. They give up at once on a 403.
+Every arm of a seed has the same answers, tool calls and bad luck.
 """
 
-import heapq
+import asyncio
+import json
+import math
 import random
-from collections import Counter, deque
-from dataclasses import dataclass
-from itertools import count
+from collections import Counter
+from typing import NamedTuple
 
-from opencode_permits._facts import Request as Fact
-from opencode_permits._models.hosted.gates import Gates
-from opencode_permits._models.resends import History, verdict_for
-from opencode_permits._outcome import Meaning, Refusal, Resend
+from tests.harness.refusals import TOO_MANY, Shape, anthropic, error
+from tests.harness.simulation import Machine, Shim
 
 ATTEMPTS = 6
-FACT = Fact(kind="request", lineage=["s"], purpose="p", provider="p", model="m", attempts=ATTEMPTS)
-CAP, BARE = Refusal(Meaning.CAP, None, 403), Refusal(Meaning.QUOTA, None, 429)
-OVERLOAD = Refusal(Meaning.OVERLOAD, None, 529)
+ADAPTIVE = {"models": {"*": {"concurrency": "adaptive"}}}
+CAP, BARE, OVERLOAD = TOO_MANY["kimi"], TOO_MANY["bare-429"], TOO_MANY["anthropic-529"]
+WITH_WAIT = anthropic(1)
+SHORT, LONG = (1, 4), (10, 60)
 
 
-@dataclass
-class Request:
+class Asking(NamedTuple):
     model: str
-    left: int
-    history: History = History()  # noqa: RUF009 (it is a tuple)
+    agent: int
+    luck: float
 
 
 class Run:
-    """`refuses(run, model)` is the provider: it gives a Refusal, or None to serve the request."""
+    """`refuses(run, asking)` is the provider. It gives a Shape, or else the answer's headers."""
 
-    def __init__(self, seed, refuses, models=("m",) * 16, requests=10**6, seconds=(1, 4)):
-        self.random = random.Random(seed)
-        self.refuses, self.seconds = refuses, seconds
-        self.gates = Gates()
-        self.now = 0
+    def __init__(self, seed, refuses, options=ADAPTIVE, models="m" * 12, steps=20, **more):
+        self.seed, self.refuses, self.steps = seed, refuses, steps
+        self.seconds, self.tools = more.get("seconds", SHORT), more.get("tools", (0.1, 0.3))
+        self.waves = more.get("waves", 0)
+        self.machine = Machine()
+        self.clock = self.machine.clock
+        self.options, self.models = options, models
         self.serving = Counter()
-        self.served_at, self.refused_at, self.sent_at = [], [], []
-        self.lost = 0
-        self.levels = []
-        self._queue = deque(Request(model, requests) for model in models)
-        self._in_doubt = {}
-        self._events, self._order, self._reviews = [], count(), set()
+        self.served_at, self.refused_at, self.levels, self.ended_at = [], [], [], []
+        self.lost = self.in_waves = self.most_attempts = 0
 
-    def until(self, end):
-        self._dispatch()
-        while self._events and self._events[0][0] <= end:
-            self.now, _, event = heapq.heappop(self._events)
-            event()
-            self._dispatch()
+    @property
+    def now(self):
+        return self.clock.now()
+
+    @property
+    def took(self):
+        assert len(self.ended_at) == len(self.models)
+        return max(self.ended_at)
+
+    def until(self, end=10**6):
+        asyncio.run(self._run(end))
         return self
 
     def peak(self, start, end):
         return max((level for at, level in self.levels if start <= at <= end), default=0)
 
-    def limit(self, pool="m"):
-        return self.gates.at(pool).limit.proven
+    def refusals(self, start=0.5, end=math.inf):
+        """By default, those after the opening burst."""
+        return sum(start <= at < end for at in self.refused_at)
 
-    def _after(self, delay, event):
-        heapq.heappush(self._events, (self.now + delay, next(self._order), event))
+    async def _run(self, end):
+        self.shim = self.options and Shim(self.options, self.machine)
+        agents = [asyncio.create_task(self._work(*each)) for each in enumerate(self.models)]
+        await self.clock.advance(end, until=lambda: len(self.ended_at) == len(agents))
+        self.limits = {pool: room.limit for pool, room in self.machine.scheduler.rooms.items()}
+        for agent in agents:
+            agent.result() if agent.done() else agent.cancel()
 
-    def _dispatch(self):
-        while True:
-            review = self.gates.review(self.now, self._has_demand)
-            for attempt in review.judged:
-                if attempt in self._in_doubt:
-                    self._retry(attempt, *self._in_doubt.pop(attempt))
-            request = next((r for r in self._queue if self._fits(r, review.rooms)), None)
-            if request is None:
+    async def _work(self, agent, model):
+        for step in range(self.steps):
+            # Two agents work throughout. In waves, the rest are started together for three steps.
+            if self.waves and agent > 1 and step % 3 == 0:
+                await self.clock.sleep(max((step // 3 + 1) * self.waves - self.now, 0))
+                began = self.now
+            dice = random.Random(f"{self.seed} {agent} {step}")
+            length, tool = dice.uniform(*self.seconds), dice.uniform(*self.tools)
+            if not await self._request(agent, model, length, dice):
+                self.lost += 1
                 break
-            self._queue.remove(request)
-            self._send(request)
-        if review.next_review and review.next_review not in self._reviews:
-            self._reviews.add(review.next_review)
-            heapq.heappush(self._events, (review.next_review, next(self._order), lambda: None))
+            await self.clock.sleep(tool)
+            if self.waves and agent > 1 and step % 3 == 2:
+                self.in_waves += self.now - began
+        self.ended_at.append(self.now)
 
-    def _has_demand(self, pool):
-        first = next((r for r in self._queue if pool in (r.model, "provider")), None)
-        return bool(first and not first.history.failures)
-
-    def _fits(self, request, rooms):
-        for pool in {request.model, "provider"} & rooms.keys():
-            limit, _, ceiling, _ = rooms[pool]
-            in_flight = len(self.gates.at(pool).in_flight)
-            if (limit and in_flight >= limit) or (ceiling is not None and in_flight >= ceiling):
-                return False
-        return True
-
-    def _send(self, request):
-        attempt = self.gates.send([request.model, "provider"], self.now, adaptive=True)
-        self._after(self.random.uniform(0.01, 0.1), lambda: self._arrive(request, attempt))
-
-    def _arrive(self, request, attempt):
-        self.sent_at.append(self.now)
-        if refusal := self.refuses(self, request.model):
+    async def _request(self, agent, model, length, dice):
+        for attempt in range(1, 100):
+            work, self.most_attempts = None, max(self.most_attempts, attempt)
+            if self.shim:
+                await (work := self.shim.request(["root", f"a{agent}"], model=model, attempts=6))
+            await self.clock.sleep(dice.uniform(0.01, 0.1))
+            reply = self.refuses(self, Asking(model, agent, dice.random()))
+            if not isinstance(reply, Shape):
+                await self._answer(work, model, length, reply or {}, dice)
+                return True
             self.refused_at.append(self.now)
-            self._after(
-                self.random.uniform(0.01, 0.1), lambda: self._fail(request, attempt, refusal)
-            )
-            return
-        self.serving[request.model] += 1
+            await self.clock.sleep(dice.uniform(0.01, 0.1))
+            if (delay := await self._retry_in(work, reply, attempt)) is None:
+                return False
+            await self.clock.sleep(delay)
+        raise AssertionError("it is sent for ever")
+
+    async def _answer(self, work, model, length, headers, dice):
+        self.serving[model] += 1
         self.served_at.append(self.now)
         self.levels.append((self.now, self.serving.total()))
-        length = self.random.uniform(*self.seconds)
-        self._after(length * self.random.random(), lambda: self.gates.answering(attempt, self.now))
-        self._after(length, lambda: self._succeed(request, attempt))
+        first_token = length * dice.uniform(0.05, 0.5)
+        await self.clock.sleep(first_token)
+        if work:
+            self.shim.update(work, responding=True, headers=headers)
+        await self.clock.sleep(length - first_token)
+        self.serving[model] -= 1
+        if work:
+            self.shim.finish(work)
 
-    def _succeed(self, request, attempt):
-        self.serving[request.model] -= 1
-        self.gates.end(attempt, None, self.now)
-        self._next(request)
-
-    def _next(self, request):
-        if request.left > 1:
-            following = Request(request.model, request.left - 1)
-            self._after(0.2, lambda: self._queue.append(following))
-
-    def _fail(self, request, attempt, refusal):
-        self.gates.end(attempt, refusal, self.now)
-        if attempt.resend:
-            self._retry(attempt, request, refusal)
-        else:
-            self._in_doubt[attempt] = request, refusal
-
-    def _retry(self, attempt, request, refusal):
-        others_succeed = self.gates.others_succeed(attempt, self.now)
-        verdict, request.history = verdict_for(
-            FACT, request.history, refusal, attempt.resend, others_succeed=others_succeed
-        )
-        failures, delay = request.history.failures, verdict.own_pause
-        gives_up = failures >= ATTEMPTS or (verdict.resend is Resend.NO and refusal.status == 403)
-        if gives_up and delay is None:
-            self.lost += 1
-            return
-        delay = delay or (
-            0.02 if verdict.resend is Resend.NOW else refusal.wait or 2**failures * 1.1
-        )
-        join = self._queue.appendleft if request.history.resent else self._queue.append
-        self._after(delay, lambda: join(request))
+    async def _retry_in(self, work, shape, attempt):
+        headers = dict(shape.headers)
+        is_retried, backoff = shape.status != 403, float(headers.get("retry-after", 2**attempt))
+        if work:
+            reply = {"status": shape.status, "error": json.dumps(shape.body), "headers": headers}
+            verdict = await self.shim.ask("_host.finish", id=work.id, outcome=reply)
+            if verdict.resend_in_ms:
+                return verdict.resend_in_ms / 1000
+            is_retried = is_retried or verdict.retry or verdict.retry_later
+            backoff = 0.02 if verdict.retry else backoff
+        return backoff if is_retried and attempt < ATTEMPTS else None
 
 
-def capped(cap, refusal=CAP):
+def never(*_):
+    return None
+
+
+def noise(share, shape=OVERLOAD):
+    return lambda _, asking: shape if asking.luck < share else None
+
+
+def down(lasts, every, shape=OVERLOAD):
+    """New requests are refused, while answers that have begun stream on."""
+    return lambda run, _: shape if (run.now + 7 * run.seed) % every > every - lasts else None
+
+
+def with_room(*_):
+    told = {"limit": "5", "remaining": "4", "reset": "1s"}
+    return {f"x-ratelimit-{name}-requests": value for name, value in told.items()}
+
+
+def capped(cap, shape=CAP):
     """`cap` is a number, or a function of the time."""
     at = cap if callable(cap) else lambda _: cap
-    return lambda run, _: refusal if run.serving.total() >= at(run.now) else None
+    return lambda run, _: shape if run.serving.total() >= at(run.now) else None
 
 
-def per_minute(quota, states_wait):
+def per_minute(quota, *, states_wait=False):
     def refuses(run, _):
-        recent = [at for at in run.served_at[-200:] if at > run.now - 60]
-        if len(recent) < quota(run.now):
+        recent = [at for at in run.served_at[-quota:] if at > run.now - 60]
+        if len(recent) < quota:
             return None
-        return BARE._replace(wait=recent[0] + 60 - run.now if states_wait else None)
+        return anthropic(math.ceil(recent[0] + 60 - run.now)) if states_wait else BARE
+
+    return refuses
+
+
+def bucket(size, *, states_wait=True, tells=True):
+    """It refills steadily in a minute."""
+
+    def refuses(run, _):
+        level, at = getattr(run, "bucket", (size, 0))
+        level = min(level + (run.now - at) * size / 60, size)
+        run.bucket = level - (level >= 1), run.now
+        left = run.bucket[0]
+        told = {"limit": size, "remaining": int(left), "reset": f"{(size - left) * 60 / size:.2f}s"}
+        headers = {f"x-ratelimit-{k}-requests": str(v) for k, v in told.items() if tells}
+        if level >= 1:
+            return headers
+        if states_wait:
+            headers["retry-after"] = str(math.ceil((1 - level) * 60 / size))
+        return BARE._replace(headers=tuple(headers.items()))
+
+    return refuses
+
+
+def spent(start, reset):
+    """A plan's window, as Codex words it."""
+
+    def refuses(run, _):
+        left = reset - run.now
+        body = error("The usage limit has been reached", type="usage_limit_reached")
+        body["error"]["resets_in_seconds"] = int(left)
+        return Shape(429, body) if start <= run.now < reset else None
 
     return refuses

@@ -1,195 +1,194 @@
-"""The adaptive limit alone, against providers of every temper, over many seeds."""
+"""How limits are learnt, tested and dropped, judged by what a simulated provider saw."""
 
 import pytest
 
+from opencode_permits._facts import Request
 from opencode_permits._models.hosted import adaptive
+from opencode_permits._models.hosted.gate import Sent
 from opencode_permits._models.hosted.gates import Gates
 from opencode_permits._models.resends import History, verdict_for
 from opencode_permits._outcome import Meaning, Refusal, Resend
-from tests.models.simulated_provider import BARE, CAP, FACT, OVERLOAD, Run, capped, per_minute
+from tests.harness.simulation import seeds
+from tests.models.simulated_provider import (
+    ADAPTIVE,
+    BARE,
+    CAP,
+    OVERLOAD,
+    WITH_WAIT,
+    Run,
+    capped,
+    noise,
+    spent,
+)
 
-SEEDS = range(8)
-WITH_WAIT = BARE._replace(wait=1)
+each_seed = pytest.mark.parametrize("seed", seeds(quick=1, slow=3))
+SHAPES = {"cap": CAP, "bare": BARE, "overload": OVERLOAD, "with a wait": WITH_WAIT}
+ENDLESS = {"models": "m" * 16, "steps": 10**6}
+MODEL, PROVIDER = "requests:p/m", "requests:p"
 
 
-def runs(refuses, until, **more):
-    return [Run(seed, refuses, **more).until(until) for seed in SEEDS]
-
-
-def count(times, start, end):
-    return sum(start <= at < end for at in times)
-
-
-def test_a_provider_that_never_refuses_is_never_held_back():
-    for run in runs(lambda *_: None, 30):
-        assert (run.peak(0, 0.2), run.limit()) == (16, 0)
-
-
+@each_seed
+@pytest.mark.parametrize("seconds", [(1, 2), (10, 30)], ids=["short", "long"])
 @pytest.mark.parametrize("cap", [1, 3, 8])
-@pytest.mark.parametrize("refusal", [CAP, BARE, OVERLOAD, WITH_WAIT], ids=str)
-def test_a_hidden_cap_is_learnt_from_one_burst_and_seldom_probed(cap, refusal):
-    for run in runs(capped(cap, refusal), 1000, models=("m",) * 12, requests=3, seconds=(1, 2)):
-        assert (run.lost, len(run.served_at), run.limit() - cap in (0, 1)) == (0, 36, True)
-        assert count(run.refused_at, 0.2, 1000) <= 6
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_hidden_cap_is_learnt_from_one_burst_and_seldom_probed(cap, shape, seconds, seed):
+    run = Run(seed, capped(cap, SHAPES[shape]), steps=3, seconds=seconds).until()
+    assert (run.lost, run.limits[MODEL] - cap in (0, 1)) == (0, True)
+    assert run.refusals() <= 6
 
 
-@pytest.mark.parametrize("rises_at", [20, 101, 333])
-def test_a_cap_that_rises_from_two_to_ten_is_at_eight_within_ninety_seconds(rises_at):
-    for run in runs(capped(lambda now: 2 if now < rises_at else 10), rises_at + 90):
-        assert (run.lost, run.peak(0, rises_at + 90) >= 8) == (0, True)
+@each_seed
+@pytest.mark.parametrize(("rises_at", "seconds"), [(20, (2, 4)), (101, (2, 4)), (333, (5, 15))])
+def test_a_cap_that_rises_from_two_to_ten_is_at_eight_within_ninety_seconds(
+    rises_at, seconds, seed
+):
+    cap = capped(lambda now: 2 if now < rises_at else 10)
+    run = Run(seed, cap, seconds=seconds, **ENDLESS).until(rises_at + 90)
+    assert (run.lost, run.peak(0, rises_at + 90) >= 8) == (0, True)
 
 
-def test_a_cap_that_falls_is_followed_within_a_round():
-    for run in runs(capped(lambda now: 10 if now < 60 else 2), 64.5):
-        assert (run.lost, run.limit()) == (0, 2)
-        assert run.until(200).lost == 0
+@each_seed
+def test_a_cap_that_falls_is_followed_within_a_round(seed):
+    run = Run(seed, capped(lambda now: 10 if now < 20 else 2), **ENDLESS).until(60)
+    assert (run.lost, run.limits[MODEL]) == (0, 2)
+    assert run.refusals(24.5) <= 3
 
 
 def test_control_without_probes_it_sticks(monkeypatch):
     monkeypatch.setattr(adaptive.AdaptiveLimit, "probe", lambda *_: None)
-    assert Run(0, capped(lambda now: 1 if now < 20 else 10)).until(500).peak(0, 500) == 1
+    assert Run(0, capped(lambda now: 1 if now < 20 else 10)).until(120).peak(0, 120) == 1
 
 
 def test_control_without_a_limit_refusals_never_stop(monkeypatch):
-    monkeypatch.setattr(adaptive.AdaptiveLimit, "refused", lambda *_, **__: None)
-    assert count(Run(0, capped(3)).until(100).refused_at, 50, 100) > 50
+    monkeypatch.setattr(adaptive.AdaptiveLimit, "refused", lambda *_, **__: False)
+    assert Run(0, capped(3)).until(50).refusals() > 30
 
 
-@pytest.mark.parametrize(("share", "least_use"), [(0.01, 0.9), (0.05, 0.75)])
-def test_noise_costs_little(share, least_use):
-    plain = len(Run(0, lambda *_: None).until(300).served_at)
-    for run in runs(lambda run, _: OVERLOAD if run.random.random() < share else None, 300):
-        assert (run.lost, len(run.served_at) / plain >= least_use) == (0, True)
+@each_seed
+def test_noise_does_not_wear_down_a_real_cap(seed):
+    cap, chance = capped(8), noise(0.03)
+    run = Run(seed, lambda *asked: cap(*asked) or chance(*asked), **ENDLESS).until(100)
+    assert (run.lost, len(run.served_at) >= 0.9 * 8 * 100 / 2.6) == (0, True)
 
 
-def test_other_users_of_the_key_come_and_go():
+@each_seed
+def test_other_users_of_the_key_come_and_go(seed):
     def left_to_us(now):
-        return [8, 3, 1, 6, 2, 8, 1, 4][int(now // 25) % 8] if now < 400 else 8
+        return [8, 3, 1, 6, 2, 8, 1, 4][int(now // 25)] if now < 200 else 8
 
-    for run in runs(capped(left_to_us), 490):
-        assert (run.lost, run.peak(400, 490)) == (0, 8)
-
-
-@pytest.mark.parametrize("states_wait", [True, False])
-def test_a_quota_that_changes_is_used_and_loses_nothing(states_wait):
-    quota = per_minute(lambda now: 40 if now < 300 else 20 if now < 600 else 10**6, states_wait)
-    for run in runs(quota, 700):
-        assert run.lost == 0
-        assert count(run.served_at, 0, 600) >= 0.8 * 300
-        assert run.peak(600, 700) >= 12
+    run = Run(seed, capped(left_to_us), seconds=(3, 6), **ENDLESS).until(290)
+    assert (run.lost, run.peak(200, 290)) == (0, 8)
 
 
-def test_nothing_is_sent_during_a_stated_wait_and_then_one_request_is():
-    def once(run, _):
-        return BARE._replace(wait=20) if run.now > 10 and not run.refused_at else None
-
-    for run in runs(once, 60, seconds=(2, 2)):
-        [refused] = run.refused_at
-        assert count(run.sent_at, refused + 0.2, refused + 20) == 0
-        assert run.lost == 0
-        assert run.peak(0, 60) == run.peak(35, 60) == 16
+@each_seed
+def test_two_sessions_outlast_each_others_long_answers_at_a_cap_of_one(seed):
+    run = Run(seed, capped(1), models="mm", steps=3, seconds=(200, 400)).until()
+    assert run.lost == 0
 
 
-@pytest.mark.parametrize(
-    ("refusal", "plain_takes"), [(CAP, 0), (BARE, 68.2), (OVERLOAD, 68.2), (WITH_WAIT, 5 + 1)]
-)
-def test_an_outage_teaches_nothing_and_ends_as_soon_as_without_us(refusal, plain_takes):
-    for run in runs(lambda *_: refusal, 10_000):
-        assert (run.lost, run.limit(), run.limit("provider")) == (16, 0, 0)
-        assert max(run.refused_at) < plain_takes + 3
+@each_seed
+def test_a_session_that_is_always_refused_says_nothing_of_the_others(seed):
+    def refuses(_, asking):
+        return BARE if asking.agent == 0 else None
+
+    plain, ours = (Run(seed, refuses, options, steps=10).until() for options in (None, ADAPTIVE))
+    assert sorted(ours.ended_at)[:-1] == pytest.approx(sorted(plain.ended_at)[:-1])
 
 
-def test_an_outage_in_the_midst_of_work_does_not_leave_the_limit_at_one():
-    for run in runs(lambda run, _: OVERLOAD if 30 < run.now < 60 else None, 130):
-        assert (run.lost, run.peak(60, 130)) == (0, 16)
+@each_seed
+@pytest.mark.parametrize("shape", SHAPES)
+def test_an_outage_teaches_nothing_and_ends_as_soon_as_without_us(shape, seed):
+    plain, ours = (Run(seed, lambda *_: SHAPES[shape], each).until() for each in (None, ADAPTIVE))
+    assert (ours.lost, ours.limits, ours.took < plain.took + 3) == (12, {}, True)
 
 
-def test_an_outage_that_outlasts_the_work_leaves_nothing_learnt():
-    for run in runs(lambda run, _: OVERLOAD if run.now > 30 else None, 1000):
-        assert (run.lost, run.limit(), run.limit("provider")) == (16, 0, 0)
+@each_seed
+def test_an_outage_that_outlasts_the_work_leaves_nothing_learnt(seed):
+    run = Run(seed, lambda run, _: OVERLOAD if run.now > 10 else None).until()
+    assert (run.lost, run.limits) == (12, {})
+
+
+@each_seed
+def test_an_outage_leaves_a_real_cap_as_it_was(seed):
+    cap = capped(4)
+    run = Run(seed, lambda *asked: OVERLOAD if 30 < asked[0].now < 45 else cap(*asked)).until(90)
+    assert (run.lost, run.peak(45, 90), run.refusals(46) <= 3) == (0, 4, True)
 
 
 def test_answers_that_all_begin_and_then_all_fail_teach_nothing():
     gates = Gates()
-    attempts = [gates.send(["m"], 0, adaptive=True) for _ in range(12)]
+    attempts = [gates.send(["m"], Sent(True, str(n)), 0) for n in range(12)]
     for attempt in attempts:
         gates.answering(attempt, 0)
+    gates.review(1, bool)
     for attempt in attempts:
-        gates.end(attempt, OVERLOAD, 2)
-        rooms = gates.review(2, bool).rooms
-    assert rooms["m"].limit == 0
+        gates.end(attempt, Refusal(Meaning.OVERLOAD), 2)
+        limits = gates.review(2, bool).limits
+    assert limits == {"m": 0}
 
 
-def test_two_models_that_are_down_do_not_hold_back_a_third():
-    for run in runs(
-        lambda _, model: None if model == "c" else OVERLOAD, 100, models="ab" + "c" * 8
-    ):
-        assert (run.limit("provider"), run.peak(90, 100)) == (0, 8)
+@each_seed
+def test_two_models_that_are_down_do_not_hold_back_a_third(seed):
+    def refuses(_, asking):
+        return None if asking.model == "c" else OVERLOAD
 
-
-def test_long_answers_are_not_each_a_probe():
-    for run in runs(capped(1), 10_000, models=("m",) * 12, requests=3, seconds=(10, 30)):
-        assert (run.lost, count(run.refused_at, 0.2, 10_000) <= 6) == (0, True)
+    plain, ours = (Run(seed, refuses, o, "ab" + "c" * 8).until(40) for o in (None, ADAPTIVE))
+    assert len(ours.served_at) >= 0.9 * len(plain.served_at)
 
 
 def test_a_request_that_is_always_refused_beside_others_does_not_go_on_for_ever():
+    fact = Request(kind="request", lineage=["s"], purpose="p", provider="p", model="m", attempts=6)
     history, pauses = History(), []
     for _ in range(100):
-        verdict, history = verdict_for(FACT, history, CAP, Resend.NOW, others_succeed=True)
+        refusal = Refusal(Meaning.CAP)
+        verdict, history = verdict_for(fact, history, refusal, Resend.NOW, others_succeed=True)
         pauses.append(verdict.own_pause)
     assert pauses == [None] * 5 + [2] * 12 + [None] * 83
 
 
-def test_a_wait_is_kept_although_an_old_one_was_never_answered():
-    gates = Gates()
-    for now in (0, 3600):
-        attempt = gates.send(["m"], now, adaptive=False)
-        gates.end(attempt, BARE._replace(wait=30), now)
-        assert attempt.resend is Resend.NOW
+@each_seed
+@pytest.mark.parametrize("cap", [1, 4])
+def test_a_cap_on_all_models_is_learnt_for_the_provider(cap, seed):
+    run = Run(seed, capped(cap), models="ab" * 8, steps=10**6).until(150)
+    assert (run.lost, run.limits[PROVIDER] >= cap) == (0, True)
+    assert len(run.served_at) >= 0.9 * cap * 150 / 2.6
+    assert run.refusals() <= 10
 
 
-def test_waits_are_kept_for_five_minutes_in_all():
-    gates, now, kept = Gates(), 0, []
-    for _ in range(4):
-        attempt = gates.send(["m"], now, adaptive=False)
-        gates.end(attempt, BARE._replace(wait=100), now)
-        kept.append(attempt.resend.name)
-        now += 100
-    assert kept == ["NOW", "NOW", "NOW", "NO"]
+@each_seed
+def test_one_models_cap_does_not_hold_back_another(seed):
+    def refuses(run, asking):
+        return CAP if asking.model == "a" and run.serving["a"] >= 2 else None
+
+    run = Run(seed, refuses, models="ab" * 8).until(30)
+    assert (run.lost, run.limits, run.peak(10, 30)) == (0, {"requests:p/a": 2}, 10)
 
 
-def test_a_cap_on_all_models_is_learnt_for_the_provider():
-    for run in runs(capped(4), 300, models="ab" * 8):
-        assert (run.lost, run.limit("provider") >= 4) == (0, True)
-        assert len(run.served_at) >= 0.9 * 4 * 300 / 2.6
-        assert count(run.refused_at, 0.2, 300) <= 0.05 * len(run.served_at)
+@each_seed
+def test_two_models_with_caps_of_their_own_each_get_theirs(seed):
+    def refuses(run, asking):
+        return CAP if run.serving[asking.model] >= {"a": 2, "b": 5}[asking.model] else None
 
-
-def test_one_models_cap_does_not_hold_back_another():
-    def refuses(run, model):
-        return CAP if model == "a" and run.serving["a"] >= 2 else None
-
-    for run in runs(refuses, 100, models="ab" * 8):
-        assert (run.lost, run.limit("a"), run.limit("provider"), run.peak(50, 100)) == (0, 2, 0, 10)
-
-
-def test_two_models_with_caps_of_their_own_each_get_theirs():
-    def refuses(run, model):
-        return CAP if run.serving[model] >= {"a": 2, "b": 5}[model] else None
-
-    for run in runs(refuses, 300, models="ab" * 8):
-        assert run.lost == 0
-        assert len(run.served_at) >= 0.85 * 7 * 300 / 2.6
+    run = Run(seed, refuses, models="ab" * 8, steps=10**6).until(150)
+    assert (run.lost, len(run.served_at) >= 0.85 * 7 * 150 / 2.6) == (0, True)
 
 
 def test_a_server_that_loses_every_request_has_its_limit_halved_once():
     gates = Gates()
-    for attempt in [gates.send(["m"], 0, adaptive=True) for _ in range(8)]:
+    for attempt in [gates.send(["m"], Sent(True), 0) for _ in range(8)]:
         gates.end(attempt, Refusal(Meaning.CRASH), 1)
-    assert gates.review(1, bool).rooms["m"].limit == 4
+    assert gates.review(1, bool).limits == {"m": 4}
 
 
-def test_what_was_learnt_lapses():
-    run = Run(0, capped(3), requests=1).until(100)
-    assert run.gates.review(1000, bool).rooms["m"].limit == 3
-    assert run.gates.review(adaptive.LASTS + 100, bool).rooms == {}
+@pytest.mark.parametrize(
+    ("lasts", "max_wait"), [(40, "5m"), pytest.param(6 * 3600, "6h", marks=pytest.mark.slow)]
+)
+def test_work_goes_on_when_a_plan_resets(lasts, max_wait):
+    options = {"models": ADAPTIVE["models"] | {"p": {"maxWait": max_wait}}}
+    run = Run(0, spent(4, 4 + lasts), options, models="mmmm", steps=4).until()
+    assert (run.lost, len(run.served_at)) == (0, 16)
+    assert (run.took <= 4 + lasts + 20, len(run.refused_at) <= 8) == (True, True)
+
+
+def test_control_without_us_it_is_lost():
+    assert Run(0, spent(4, 400), None, models="mmmm", steps=4).until().lost == 4

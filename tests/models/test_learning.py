@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import re
 import sqlite3
 from contextlib import closing
 
@@ -12,7 +11,7 @@ from opencode_permits import PermitsError
 from opencode_permits._models.local import servers as model_servers
 from opencode_permits._models.local.loaded import Capacity, Loaded
 from tests.harness.kv_cache import OVERFLOW
-from tests.harness.refusals import FINAL, TOO_MANY, anthropic
+from tests.harness.refusals import FINAL, TOO_MANY
 from tests.harness.simulation import Machine, Shim, admitted, on_a_loop, settle
 
 ADAPTIVE = {"models": {"*": {"concurrency": "adaptive"}}}
@@ -46,7 +45,8 @@ async def learn_a_cap_of_three(shim, **fact):
     await settle()
     for request in requests[:3]:
         answer(shim, request)
-    return await asyncio.gather(*verdicts)
+    await asyncio.gather(*verdicts)
+    answer(shim, *await burst(shim, 1, **fact))
 
 
 def notes(shim):
@@ -59,35 +59,58 @@ def restarted(machine, file):
 
 
 @on_a_loop
-async def test_a_refusal_is_in_doubt_until_another_request_is_served_and_then_goes_first():
-    shim = Shim(ADAPTIVE)
-    served, refused = await burst(shim, 2)
-    verdict = refuse(shim, refused)
-    await shim.pass_time(20)
-    newcomer = shim.request(["new"])
-    assert await admitted(verdict, newcomer) == [False, False]
-    shim.update(served, responding=True)
-    await shim.pass_time(1)
-    assert verdict.result().retry
-    again = shim.request(["s1"])
-    await settle()
-    shim.finish(served)
-    assert await admitted(again, newcomer) == [True, False]
+async def test_one_refusal_beside_a_hung_request_holds_back_only_its_own_retry(tmp_path):
+    shim = Shim(ADAPTIVE, Machine(tmp_path / "store"))
+    _, refused = await burst(shim, 2)
+    verdict = refuse(shim, refused, TOO_MANY["anthropic-529"])
+    assert await admitted(verdict, *await burst(shim, 3, "new")) == [False, True, True, True]
+    await shim.pass_time(3)
+    assert (verdict.result().retry_later, await admitted(shim.request(["s1"]))) == (True, [True])
+    assert notes(shim) == notes(Shim(ADAPTIVE, restarted(shim.machine, tmp_path / "store"))) == {}
 
 
 @on_a_loop
-async def test_a_retry_is_never_the_probe():
+async def test_a_retry_waits_for_one_of_those_that_it_was_refused_beside():
+    shim = Shim(ADAPTIVE)
+    [served] = await burst(shim, 1, "other")
+    await shim.pass_time(5)
+    assert (await refuse(shim, *await burst(shim, 1))).retry
+    [again] = await burst(shim, 1)
+    assert not again.done()
+    answer(shim, served)
+    assert await admitted(again) == [True]
+
+
+@on_a_loop
+async def test_time_alone_drops_a_weak_limit_however_hung_the_answers_are():
+    shim = Shim(ADAPTIVE)
+    await burst(shim, 1, "hung")
+    await shim.pass_time(5)
+    for name in "ab":
+        await refuse(shim, *await burst(shim, 1, name))
+    waiting = await burst(shim, 40)
+    for seconds, at_once in (1, 0), (1, 1), (3, 40):
+        await shim.pass_time(seconds)
+        assert sum(await admitted(*waiting)) == at_once
+
+
+@pytest.mark.parametrize(("probes", "hours", "kept"), [(0, 2, True), (0, 3, False), (2, 23, True)])
+@on_a_loop
+async def test_a_limit_is_kept_in_proportion_to_its_evidence(probes, hours, kept):
     shim = Shim(ADAPTIVE)
     await learn_a_cap_of_three(shim)
-    for request in await burst(shim, 3, "earlier"):
-        answer(shim, request)
-    await burst(shim, 3, "other")
-    retry = shim.request(["s5"])
-    await shim.pass_time(100)
-    assert not retry.done()
-    retry.end()
-    first_attempt = shim.request(["new"])
-    assert await admitted(first_attempt) == [True]
+    for round in range(probes):
+        *served, probe = await burst(shim, 4, f"round {round} ")
+        while not probe.done():
+            await shim.pass_time(1)
+        refuse(shim, probe)
+        for request in served:
+            answer(shim, request)
+        await settle()
+    answer(shim, *await burst(shim, 1))
+    await shim.pass_time(hours * 3600)
+    answer(shim, *await burst(shim, 1))
+    assert bool(notes(shim)) == kept
 
 
 @pytest.mark.parametrize("shape", [*FINAL.values(), KIMI], ids=[*FINAL, "all refused"])
@@ -98,24 +121,6 @@ async def test_a_final_refusal_or_an_outage_is_left_to_opencode_and_teaches_noth
     verdicts = await asyncio.gather(*(refuse(shim, request, shape) for request in requests))
     assert {(v.retry, v.retry_later, v.resend_in_ms) for v in verdicts} == {(False, False, None)}
     assert (notes(shim), await admitted(*await burst(shim, 9))) == ({}, [True] * 9)
-
-
-@pytest.mark.parametrize("options", [ADAPTIVE, {"models": {"p": {"concurrency": 9}}}])
-@on_a_loop
-async def test_a_stated_wait_closes_the_pool_for_everyone_and_then_one_tests_the_water(options):
-    one = Shim(options)
-    other = Shim(options, one.machine)
-    [request] = await burst(one, 1)
-    assert (await refuse(one, request, anthropic(30))).retry
-    waiting = await burst(other, 3, "t")
-    await one.pass_time(29.9)
-    assert await admitted(*waiting) == [False] * 3
-    line = [params for method, params in other.heard if method == "_host.waiting"][-1].lines["t0"]
-    assert re.search(r"a request slot at p(/m)?, closed by a refusal until \d\d:\d\d:\d\d$", line)
-    await one.pass_time(10)
-    assert await admitted(*waiting) == [True, False, False]
-    other.update(waiting[0], responding=True)
-    assert await admitted(*waiting) == [True] * 3
 
 
 @on_a_loop
@@ -134,8 +139,7 @@ async def test_what_is_learnt_outlasts_the_sidecar_until_it_is_reset(tmp_path):
     file = tmp_path / "store.sqlite"
     shim = Shim(ADAPTIVE, Machine(file))
     await learn_a_cap_of_three(shim, account="aa")
-    await shim.pass_time(125)
-    assert notes(shim) == {"requests:p/m": "3 at once, learnt 2 min ago from a 403"}
+    assert notes(shim) == {"requests:p/m": "3 at once, learnt 0 s ago from a 403"}
 
     shim = Shim(ADAPTIVE, restarted(shim.machine, file))
     assert all(await admitted(*await burst(shim, 5, "another account's ", account="bb")))
@@ -144,18 +148,6 @@ async def test_what_is_learnt_outlasts_the_sidecar_until_it_is_reset(tmp_path):
     shim.machine.services.models.forget("requests:p")
     assert all(await admitted(*requests))
     assert notes(Shim(ADAPTIVE, restarted(shim.machine, file))) == {}
-
-
-@on_a_loop
-async def test_a_stated_wait_outlasts_the_sidecar_until_it_is_reset(tmp_path):
-    shim = Shim(ADAPTIVE, Machine(tmp_path / "store"))
-    await refuse(shim, *await burst(shim, 1), anthropic(200))
-    shim = Shim(ADAPTIVE, restarted(shim.machine, tmp_path / "store"))
-    requests = await burst(shim, 2)
-    await shim.pass_time(100)
-    assert await admitted(*requests) == [False, False]
-    shim.machine.services.models.forget("requests:p/m")
-    assert await admitted(*requests) == [True, True]
 
 
 def sql(file, statement):
@@ -188,28 +180,6 @@ async def test_a_bad_store_costs_only_the_memory(tmp_path, damage, warning, lear
     assert [warning in each for each in warnings] == [True] * bool(warning)
     assert notes(shim)
     assert bool(notes(Shim(ADAPTIVE, restarted(shim.machine, file)))) == learns_again
-
-
-@on_a_loop
-async def test_a_store_of_format_1_opens(tmp_path):
-    file = tmp_path / "store.sqlite"
-    columns = "kind TEXT, name TEXT, value TEXT, clock REAL, saved REAL, lapses REAL"
-    sql(file, f"CREATE TABLE learnt ({columns}, PRIMARY KEY (kind, name))")
-    sql(file, "PRAGMA user_version = 1")
-    for kind, name, value in (
-        ("account", "p", '"aa"'),
-        ("gate", "requests:p/m", '[3, 1000.0, "a 429", 5.0, 1000.0]'),
-        ("quota", "requests-per-minute:p/m", "[50, 1000.0]"),
-        ("spent", "requests-per-minute:p/m", "[[1060.0, 7]]"),
-        ("unified", "tokens:p", "[8192, 4]"),
-    ):
-        sql(file, f"INSERT INTO learnt VALUES ('{kind}', '{name}', '{value}', 1000, 9e9, 9e9)")
-    pools = Shim(ADAPTIVE, Machine(file)).call("lease.list").pools
-    assert [(pool.limit, pool.used, pool.note) for pool in pools] == [
-        (50, 7, "50 a minute, learnt 0 s ago from the provider's headers"),
-        (3, 0, "3 at once, learnt 0 s ago from a 429"),
-        (0, 0, "8192 tokens for all requests together, learnt from an overflow"),
-    ]
 
 
 @on_a_loop
@@ -254,16 +224,6 @@ async def test_tokens_are_reserved_by_estimate_and_settled_by_usage():
     assert requests[3].done()
 
 
-@pytest.mark.parametrize(("given", "at_once"), [({}, 3), ({"requestsPerMinute": 9}, 8)])
-@on_a_loop
-async def test_a_quota_is_taken_from_headers_with_what_others_have_used(given, at_once):
-    shim = Shim({"models": {"p": {"concurrency": "adaptive", **given}}})
-    quota = {"limit": "5", "remaining": "3", "reset": "30s"}
-    headers = {f"x-ratelimit-{name}-requests": value for name, value in quota.items()}
-    answer(shim, *await burst(shim, 1), headers=headers)
-    assert sum(await admitted(*await burst(shim, 12))) == at_once
-
-
 @on_a_loop
 async def test_a_budget_applies_once_the_cache_has_overflowed_and_while_its_size_stays(
     monkeypatch, tmp_path
@@ -286,16 +246,6 @@ async def test_a_budget_applies_once_the_cache_has_overflowed_and_while_its_size
     assert (await at_once(Shim({"auto": True}, machine)))[0] == 2
     loaded[0] = Loaded(Capacity(4000, 4))
     assert (await at_once(Shim({"auto": True}, restarted(machine, tmp_path / "store"))))[0] == 4
-
-
-@on_a_loop
-async def test_a_quota_that_one_served_request_exceeds_was_misread():
-    shim = Shim(ADAPTIVE)
-    headers = {"x-ratelimit-limit-tokens": "3000", "x-ratelimit-reset-tokens": "1s"}
-    for _ in range(3):
-        [request] = await burst(shim, 1)
-        assert request.done()
-        answer(shim, request, headers=headers, prompt_tokens=10_000)
 
 
 @on_a_loop

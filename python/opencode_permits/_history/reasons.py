@@ -17,6 +17,8 @@ _PHRASES: dict[type[PoolKey], str] = {
     pools.SubagentSlots: "a subagent slot",
     pools.WarmUp: "its prompt to be cached",
     pools.Requests: "a request slot at {}",
+    pools.Closed: "a request slot at {}",
+    pools.Retry: "a request slot at {}",
     pools.Tokens: "room in the context of {}",
     pools.RequestsPerMinute: "the request quota of {}",
     pools.TokensPerMinute: "the token quota of {}",

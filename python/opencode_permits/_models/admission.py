@@ -1,36 +1,42 @@
 """Admits the model requests of every project, and passes on how they end to what learns from it."""
 
-import time
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
+from hashlib import sha256
 from typing import NamedTuple, Protocol
 
 from .._config.options import Options
 from .._facts import Reply, Request
 from .._ledger import Claims, PoolKey
 from .._outcome import Meaning, Outcome, Refusal, Resend
-from .._pools import Requests, RequestsPerMinute, Shared, Sharing, TokensPerMinute
+from .._pools import Closed, Requests, Shared, Sharing
 from .._recent import Recent
 from .._scheduler import Alarm, Scheduler, Stage, Work
 from .._shared.news import News
 from .._shared.relay import Relay
 from .._store.store import Store
 from . import claims as requests
+from .hosted.buckets import Buckets
 from .hosted.fleet import Progress
-from .hosted.gate import Attempt
+from .hosted.gate import Attempt, Sent
 from .hosted.providers import Providers
 from .hosted.quotas import MINUTE, Quotas
 from .hosted.refusals import meaning_of
+from .hosted.stated_wait import Caller
+from .hosted.windows import Windows
+from .hosted.wording import too_late
 from .local.discovery import Discovery
 from .places import Places
 from .resends import History, Verdict, verdict_for
-from .tokens import Estimator, thread_of, usage_in
+from .tokens import Estimator, thread_of, tokens_in, usage_in
 from .warm_up import WarmUps
 
 # A request that has been sent is taken to have reached the provider within this time.
 _IN_TRANSIT = 1.0
 # A request that comes this long after a failure is no retry of it.
 _RETRY_COMES_WITHIN = 360.0
+# A prompt that has waited for longer, as with an earlier sidecar, is not one that was just sent.
+_JUST_SENT = 5.0
 
 
 class Sender(Protocol):
@@ -40,6 +46,8 @@ class Sender(Protocol):
     sharing: Sharing | None
 
     def warn(self, message: str) -> None: ...
+
+    def alert(self, message: str) -> None: ...
 
 
 class _Failed(NamedTuple):
@@ -72,6 +80,7 @@ class _Flight:
     request: Request
     sender: Sender
     history: History
+    caller: Caller
     quota_claims: dict[bool, Claims] = field(default_factory=dict)
     """By whether they are shared."""
     attempts: dict[Attempt, _Scope] = field(default_factory=dict)
@@ -84,6 +93,11 @@ class _Flight:
     @property
     def rules(self) -> list[requests.Rule]:
         return requests.rules_for(self.sender.options, self.request)
+
+    def sent(self, scope: _Scope) -> Sent:
+        # Other machines are told this, and need only to tell sessions apart.
+        who = sha256(self.request.session.encode(errors="replace")).hexdigest()[:8]
+        return Sent(scope.adapts, who, self.caller.size, self.history.failures)
 
 
 class ModelRequests:
@@ -98,8 +112,10 @@ class ModelRequests:
         self._places = Places(scheduler, store)
         self._warm_ups = WarmUps(scheduler)
         self._discovery = Discovery(scheduler, store)
-        self._quotas = Quotas(scheduler, store, relay, self._flights)
-        self._providers = Providers(scheduler, store, relay, self._is_first_attempt)
+        self._quotas = Quotas(scheduler, store, relay)
+        self._buckets = Buckets(scheduler, store, self._flights)
+        self._windows = Windows(self._clock, store)
+        self._providers = Providers(scheduler, store, relay)
 
     async def admit(self, work: Work, request: Request, sender: Sender) -> None:
         work.fresh = self._places.is_fresh(request)
@@ -107,25 +123,20 @@ class ModelRequests:
             await self._warm_ups.wait(work, request.prefix)
         if work.outcome:
             raise work.outcome.error()
-        flight = self._flights[work] = _Flight(request, sender, self._history_of(request))
+        flight = self._flights[work] = self._new_flight(work, request, sender)
         work.resent = flight.history.resent
         await self._ask_the_server(work, flight)
         if self._store.trouble and flight.rules:
             sender.warn(self._store.trouble)
 
-        stages: list[Stage] = []
-        while not stages:
-            stages = await self._scheduler.take_pools(
-                work,
-                shared=lambda: self._claims(work, flight, shared=True),
-                local=lambda: self._claims(work, flight, shared=False),
-                if_queued=self._providers.review,
-            )
+        stages = await self._take_pools(work, flight)
         if any(stage.claims for stage in stages):
             self._places.sent(request)
-        for scope in self._scope(flight, shared=False), self._scope(flight, shared=True):
-            if pools := [scope.pool(Requests(key)) for key in scope.gates]:
-                flight.attempts[self._providers.send(pools, adaptive=scope.adapts)] = scope
+        stated = self._stated_claims(flight)
+        for scope in self._scopes(flight):
+            pools = [scope.pool(Requests(key)) for key in scope.gates]
+            flight.attempts[self._providers.send(pools, flight.sent(scope))] = scope
+        self._buckets.sent(work, stated)
         self.update(work, request)
 
     def update(self, work: Work, request: Request) -> None:
@@ -138,7 +149,7 @@ class ModelRequests:
             self._note_receipt(work, flight, within=0 if request.responding else _IN_TRANSIT)
         if request.responding and not flight.answered:
             flight.answered = True
-            self._learn_quotas(flight, request.headers)
+            self._read_headers(work, flight, request.headers)
             for attempt in flight.attempts:
                 self._providers.answering(attempt)
             self._report(work, flight)
@@ -147,23 +158,17 @@ class ModelRequests:
         """End a request with what its provider replied, and say whether to send it again."""
         flight, usage, refusal = self._flights.get(work), usage_in(reply.usage), None
         if reply.error is not None:
-            refusal = meaning_of(reply.status, reply.headers, reply.error, time.time())
+            refusal = meaning_of(reply.status, reply.headers, reply.error, self._clock.wall())
         if flight:
             self._estimator.learn(flight.request, usage)
-            if refusal and refusal.meaning is Meaning.QUOTA:
-                self._learn_quotas(flight, reply.headers)
+            self._read_headers(work, flight, reply.headers)
         self._scheduler.end([work], Outcome(usage=usage, refusal=refusal))
         if flight is None or not flight.attempts:
             return Verdict(Resend.NO)
-        thread = thread_of(flight.request)
         if refusal is None or (refusal.meaning is Meaning.FINAL and not flight.history.alone):
-            self._failures.pop(thread, None)
             return Verdict(Resend.NO)
-        resend, others_succeed = await self._providers.verdict(flight.attempts)
-        verdict, history = verdict_for(
-            flight.request, flight.history, refusal, resend, others_succeed=others_succeed
-        )
-        self._failures[thread] = _Failed(history, self._clock.now())
+        verdict, history = await self._judge(flight, refusal)
+        self._failures[thread_of(flight.request)] = _Failed(history, self._clock.now())
         return verdict
 
     def ended(self, work: Work, outcome: Outcome) -> None:
@@ -171,8 +176,9 @@ class ModelRequests:
         if (flight := self._flights.pop(work, None)) is None:
             return
         self._clock.cancel(flight.minute_ends)
+        self._buckets.answered(work, {})
+        now, refusal = self._clock.now(), outcome.refusal
         if flight.attempts:
-            now, refusal = self._clock.now(), outcome.refusal
             overflow = refusal is not None and refusal.meaning is Meaning.OVERFLOW
             budgeted = any(rule.options.tokens for rule in flight.rules)
             if refusal and overflow and budgeted and self._discovery.overflowed(work):
@@ -181,9 +187,8 @@ class ModelRequests:
             received = min(flight.received or now, now)
             for claims in flight.quota_claims.values():
                 self._quotas.settle(claims, outcome, received)
-            for attempt in flight.attempts:
-                self._providers.end(attempt, refusal)
-            self._report(work, flight, refusal)
+        self._providers.end(flight.caller, flight.attempts, refusal)
+        self._report(work, flight, refusal)
         self._discovery.ended(work)
 
     def progress(self, work: Work) -> str | None:
@@ -193,17 +198,76 @@ class ModelRequests:
         return _progress(work, flight, scope) if scope.gates else None
 
     def hear(self, news: News) -> None:
-        self._quotas.hear(news)
         self._providers.hear(news)
 
     def notes(self) -> dict[str, str]:
         """What has been learnt of each pool and why, for people."""
-        return self._providers.notes() | self._quotas.notes() | self._discovery.notes()
+        notes: dict[str, str] = {}
+        for source in self._providers, self._windows, self._buckets, self._discovery:
+            for pool, note in source.notes().items():
+                notes[pool] = f"{notes[pool]}; {note}" if pool in notes else note
+        return notes
 
     def forget(self, pool: str) -> None:
-        self._providers.forget(pool)
-        self._quotas.forget(pool)
+        # A person may well name the pool in which they see requests wait.
+        kind, _, model = pool.partition(":")
+        self._providers.forget(Requests(model) if kind == Closed.kind else pool)
+        self._buckets.forget(pool)
+        self._windows.forget(pool)
         self._discovery.forget(pool)
+
+    def _new_flight(self, work: Work, request: Request, sender: Sender) -> _Flight:
+        now, failed = self._clock.now(), self._failures.pop(thread_of(request), None)
+        history = failed.history if failed and now - failed.at < _RETRY_COMES_WITHIN else History()
+        is_new = not history.failures and now - work.arrived < _JUST_SENT
+        caller = Caller(
+            size=tokens_in(request.text) + tokens_in(request.tools),
+            max_wait=requests.max_wait(sender.options, request),
+            failures=history.failures,
+            from_person=is_new and request.prompted and request.session == request.root,
+            since=history.waits_since,
+        )
+        return _Flight(request, sender, history, caller)
+
+    async def _take_pools(self, work: Work, flight: _Flight) -> list[Stage]:
+        door, crowd = self._providers.door, flight.history.crowd
+
+        def models() -> list[PoolKey]:
+            return [scope.pool(Requests(scope.gates[0])) for scope in self._scopes(flight)]
+
+        def queued() -> None:
+            self._buckets.review()
+            self._providers.review()
+
+        while True:
+            await door.wait(work, flight.caller, models, crowd)
+            stages = await self._scheduler.take_pools(
+                work,
+                shared=lambda: self._claims(work, flight, shared=True),
+                local=lambda: self._claims(work, flight, shared=False),
+                if_queued=queued,
+            )
+            if stages and door.is_open(work, flight.caller, models):
+                return stages
+            self._scheduler.give_back(stages)
+            crowd = None
+
+    async def _judge(self, flight: _Flight, refusal: Refusal) -> tuple[Verdict, History]:
+        request, caller, note = flight.request, flight.caller, None
+        sits_out = refusal.wait is not None and self._providers.sits_out(caller, flight.attempts)
+        if sits_out and caller.since is None:
+            caller.since = self._clock.now()
+        attempt, others_succeed = await self._providers.judged(flight.attempts)
+        resend = attempt.resend or Resend.NO
+        if refusal.wait is not None:
+            resend = Resend.NOW if sits_out else Resend.NO
+            if refusal.wait > caller.max_wait:
+                note = too_late(refusal.wait, self._clock.wall(), request.provider, caller.max_wait)
+        verdict, history = verdict_for(
+            request, flight.history, refusal, resend, others_succeed=others_succeed
+        )
+        history = history._replace(crowd=attempt.crowd, waits_since=caller.since)
+        return verdict._replace(note=note), history
 
     async def _ask_the_server(self, work: Work, flight: _Flight) -> None:
         if not (asking := [rule for rule in flight.rules if rule.asks_server]):
@@ -216,19 +280,24 @@ class ModelRequests:
                 f" request at a time ({trouble})"
             )
 
+    def _scopes(self, flight: _Flight) -> list[_Scope]:
+        scopes = self._scope(flight, shared=False), self._scope(flight, shared=True)
+        return [scope for scope in scopes if scope.rules]
+
     def _scope(self, flight: _Flight, *, shared: bool) -> _Scope:
         request, account = flight.request, ""
         rules = [rule for rule in flight.rules if (rule.options.scope == "shared") == shared]
         # Whoever shares a model says that it is one plan, so accounts are not told apart.
-        if not shared and any(rule.adapts for rule in rules):
-            account = self._providers.suffix(request.provider, request.account)
+        if rules and not shared:
+            account = self._providers.accounts.suffix(request)
         gates = requests.gate_keys(rules, request, account)
         return _Scope(rules, gates, flight.sender.sharing if shared else None)
 
     def _claims(self, work: Work, flight: _Flight, *, shared: bool) -> Claims:
         flight.quota_claims[shared] = ()
+        stated = () if shared else self._buckets.known(self._stated_claims(flight))
         if not (scope := self._scope(flight, shared=shared)).rules:
-            return ()
+            return stated
         rules, gates, request = scope.rules, scope.gates, flight.request
         reserve = requests.output_reserve(flight.rules, request)
         tokens = self._estimator.prompt(request) + reserve
@@ -238,13 +307,18 @@ class ModelRequests:
             at_once = requests.naming_what_is_loaded(at_once, self._scheduler.rooms)
         # An answer may stream for longer than the minute in which its request counts.
         if flight.received is None or self._clock.now() < flight.received + MINUTE:
-            quotas = requests.quota_claims(rules, tokens)
-            if scope.adapts:
-                uncached = max(self._estimator.uncached(request) + reserve, 1)
-                stated = requests.stated_quota_claims(gates[0], quotas, uncached)
-                quotas += tuple(c for c in stated if self._quotas.may_limit(scope.pool(c.pool)))
-            flight.quota_claims[shared] = scope.place(quotas)
-        return scope.place(at_once) + flight.quota_claims[shared]
+            flight.quota_claims[shared] = scope.place(requests.quota_claims(rules, tokens))
+        return scope.place(at_once) + flight.quota_claims[shared] + stated
+
+    def _stated_claims(self, flight: _Flight) -> Claims:
+        """On the quotas that headers may count down, until the request is sent."""
+        scope = next((scope for scope in self._scopes(flight) if scope.adapts), None)
+        if scope is None or flight.attempts:
+            return ()
+        request, rules = flight.request, flight.rules
+        tokens = self._estimator.uncached(request) + requests.output_reserve(rules, request)
+        given = requests.quota_claims(rules, tokens)
+        return requests.stated_quota_claims(scope.gates[0], given, max(tokens, 1))
 
     def _report(self, work: Work, flight: _Flight, refusal: Refusal | None = None) -> None:
         for scope in flight.attempts.values():
@@ -260,26 +334,17 @@ class ModelRequests:
                 received + MINUTE, lambda: self._scheduler.refresh([work])
             )
 
-    def _learn_quotas(self, flight: _Flight, headers: Mapping[str, str]) -> None:
-        for scope in flight.attempts.values():
-            if headers and scope.adapts:
-                pools = RequestsPerMinute(scope.gates[0]), TokensPerMinute(scope.gates[0])
-                if self._quotas.learn(map(scope.pool, pools), headers):
-                    self._providers.keep_accounts()
-
-    def _history_of(self, request: Request) -> History:
-        failed = self._failures.get(thread_of(request))
-        is_retry = failed and self._clock.now() - failed.at < _RETRY_COMES_WITHIN
-        return failed.history if failed and is_retry else History()
-
-    def _is_first_attempt(self, work: Work) -> bool:
-        return work in self._flights and not self._flights[work].history.failures
+    def _read_headers(self, work: Work, flight: _Flight, headers: Mapping[str, str]) -> None:
+        self._buckets.answered(work, headers)
+        if headers and flight.attempts:
+            plan = flight.request.provider + self._providers.accounts.suffix(flight.request)
+            self._windows.hear(plan, headers, flight.sender.alert)
 
 
 def _progress(work: Work, flight: _Flight, scope: _Scope, refusal: Refusal | None = None) -> str:
     return Progress(
         gates=scope.gates,
-        adaptive=scope.adapts,
+        sent=flight.sent(scope),
         answered=flight.answered,
         ended=work.outcome is not None,
         refusal=refusal,

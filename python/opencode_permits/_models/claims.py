@@ -9,6 +9,8 @@ from .._ledger import Claim, Claims, PoolKey, Room
 from .._outcome import Outcome
 from .._pools import Requests, RequestsPerMinute, Tokens, TokensPerMinute, plain
 
+_DEFAULTS = ModelOptions()
+
 
 class Rule(NamedTuple):
     """An entry of `models`, as it applies to one request."""
@@ -40,7 +42,9 @@ def rules_for(options: Options, request: Request) -> list[Rule]:
     """The model's own rule, if it has one, and then its provider's."""
     own = options.models.get(key := f"{request.provider}/{request.model}")
     rules = [Rule(key, own)] if own else []
-    catch_all = request.provider not in options.models
+    named = options.models.get(request.provider)
+    # To say how long to wait is not to take over the provider's limits.
+    catch_all = named is None or named.model_fields_set == {"max_wait"}
     if wide := options.models.get(ANY_PROVIDER if catch_all else request.provider):
         # What we would find out by ourselves yields to what the user has said of this model.
         guessed = ("adaptive", "auto") if catch_all else ("adaptive",)
@@ -52,21 +56,30 @@ def rules_for(options: Options, request: Request) -> list[Rule]:
         }
         wide = wide.model_copy(update=yielded) if yielded else wide
         rules.append(Rule(request.provider, wide, catch_all))
+    elif named:
+        rules.append(Rule(request.provider, named))
     return rules
 
 
 def gate_keys(rules: list[Rule], request: Request, account: str) -> list[str]:
-    """Where the provider's refusals take effect, the narrowest first."""
-    if not (adapting := [rule.key for rule in rules if rule.adapts]):
-        return [rule.key for rule in rules]
-    keys = [f"{request.provider}/{request.served_as or request.model}"]
-    return [key + account for key in keys + [request.provider] * (request.provider in adapting)]
+    """Where the provider's refusals take effect: the model, and the provider if that learns."""
+    keys = [f"{request.provider}/{request.served_as or request.model}"] if rules else []
+    keys += [rule.key for rule in rules if rule.adapts and rule.key == request.provider]
+    return [key + account for key in keys]
+
+
+def max_wait(options: Options, request: Request) -> float:
+    """In seconds, from the narrowest entry that gives it."""
+    keys = f"{request.provider}/{request.model}", request.provider, ANY_PROVIDER
+    entries = filter(None, map(options.models.get, keys))
+    given = (entry for entry in entries if "max_wait" in entry.model_fields_set)
+    return next(given, _DEFAULTS).max_wait_seconds
 
 
 def output_reserve(rules: list[Rule], request: Request) -> int:
     """The answer has one length whichever pool counts it, so the model's own setting wins."""
     stated = [rule.options for rule in rules if "output_reserve" in rule.options.model_fields_set]
-    reserve = (stated or [ModelOptions()])[0].output_reserve
+    reserve = (stated or [_DEFAULTS])[0].output_reserve
     return min(reserve, request.max_output or reserve)
 
 
@@ -74,8 +87,13 @@ def concurrency_claims(
     rules: list[Rule], gates: list[str], server: Server | None, *, tokens: int, alone: bool
 ) -> Claims:
     """A limit of None follows the pool's own, which is learnt or discovered."""
-    adapts = any(rule.adapts for rule in rules)
-    wanted: list[tuple[PoolKey, int | None]] = [(Requests(k), None if adapts else 0) for k in gates]
+    wanted: list[tuple[PoolKey, int | None]]
+    if any(rule.adapts for rule in rules):
+        wanted = [(Requests(key), None) for key in gates]
+    else:
+        # These only count. A server keeps a stated wait by closing the model's own pool.
+        closable = gates if any(rule.options.scope == "shared" for rule in rules) else []
+        wanted = [(Requests(key), 0) for key in closable + [rule.key for rule in rules]]
     for rule in rules:
         slots, budget = rule.options.concurrency, rule.options.tokens
         for kind, given in ((Requests, slots), (Tokens, budget)):
@@ -126,16 +144,14 @@ def naming_what_is_loaded(claims: Claims, rooms: Mapping[PoolKey, Room]) -> Clai
     )
 
 
-def used_by(claim: Claim, outcome: Outcome) -> tuple[int, int]:
-    """What a request has used of a quota, and the least that any provider would count of that."""
+def used_by(claim: Claim, outcome: Outcome) -> int:
+    """What a request has used of a quota."""
     usage, refusal = outcome.usage, outcome.refusal
     if not isinstance(plain(claim.pool), TokensPerMinute):
-        return claim.weight, 0
+        return claim.weight
     if usage and usage.prompt:
-        # Providers that state a quota leave out cache reads, or correct us if they do not.
-        free = usage.cached if claim.limit is None else 0
-        return usage.prompt + usage.output - free, usage.prompt - usage.cached
-    return (0 if refusal and refusal.status else claim.weight), 0
+        return usage.prompt + usage.output
+    return 0 if refusal and refusal.status else claim.weight
 
 
 def silence_ms(request: Request) -> int | None:

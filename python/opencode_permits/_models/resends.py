@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from .._facts import Request
 from .._outcome import Meaning, Refusal, Resend
+from .hosted.gate import Crowd
 
-# After this many failures, resends follow opencode's backoff, to save the attempts that are left.
-_QUICK_RESENDS = 2
+# Past this many failures, resends follow opencode's backoff, to save the attempts that are left.
+_QUICK_RESENDS = 1
 _OWN_PAUSE = 2.0
 # We may mistake a refusal that will never lift for a cap, so our own resends are bounded too.
 _MOST_OWN_RESENDS = 12
@@ -20,6 +21,9 @@ class History(NamedTuple):
     """The last was to be sent again at once, so this one goes to the front of the queue."""
     alone: bool = False
     """One was lost in an overflow, so this one runs with no other beside it."""
+    crowd: Crowd | None = None
+    waits_since: float | None = None
+    """When it was first told to wait. All of its stated waits together are bounded."""
 
 
 class Verdict(NamedTuple):
@@ -42,10 +46,11 @@ def verdict_for(
 
     # An outage must end when opencode would end it. An overload is one, unless it was a cap.
     outlasts = resend is Resend.NOW or (resend is Resend.LATER and meaning is not Meaning.OVERLOAD)
+    may_pass = others_succeed or meaning is Meaning.WINDOW
     is_last = request.attempts is not None and 0 <= failures - request.attempts < _MOST_OWN_RESENDS
-    own_pause = _OWN_PAUSE if is_last and outlasts and others_succeed else None
+    own_pause = _OWN_PAUSE if is_last and outlasts and may_pass else None
     # After a stated wait there is nothing to gain by waiting longer.
-    if resend is Resend.NOW and failures > _QUICK_RESENDS and not refusal.wait:
+    if resend is Resend.NOW and failures > _QUICK_RESENDS and refusal.wait is None:
         resend = Resend.LATER
     at_the_front = resend is Resend.NOW and failures <= _QUICK_RESENDS
     return Verdict(resend, own_pause), History(failures, at_the_front, history.alone)

@@ -32,6 +32,10 @@ class Clock(ABC):
     @abstractmethod
     def now(self) -> float: ...
 
+    def wall(self) -> float:
+        """The time since 1970, by which other computers go. Unlike `now`, it never stands still."""
+        return time.time()
+
     def call_at(self, when: float, callback: Callable[[], object]) -> Alarm:
         alarm = Alarm(when, next(self._serials))
         self._alarms[alarm] = callback

@@ -67,7 +67,6 @@ class Link:
         self._sharing = sharing
         self._learner = learner
         self._spends = Spends()
-        self._holds: set[str] = set()
         self._scheduler = scheduler
         self._is_stopping = is_stopping
         self._predecessors = Predecessors(store, sharing.address, self.machine)
@@ -113,11 +112,6 @@ class Link:
     def spend(self, claim: Claim, lasts: float) -> None:
         self._spends.add(item_of(claim) | {"id": secrets.token_hex(8)}, lasts)
         self._wake.set()
-
-    def hold(self, pools: set[str]) -> None:
-        if pools != self._holds:
-            self.next_batch().add("release", *self._holds - pools)
-            self._holds = pools
 
     async def ask(self, kind: Kind, *items: object) -> Reply:
         """Raises SharedError. What is asked must be safe to repeat."""
@@ -238,7 +232,7 @@ class Link:
         sent_at, batch = (time.monotonic(), time.time()), self._take_batch()
         removed, call["add"] = self.entries.changes()
         call["remove"], call["spends"] = list(removed.values()), self._spends.take()
-        call["heartbeats"], call["holds"] = self.entries.heartbeats, list(self._holds)
+        call["heartbeats"] = self.entries.heartbeats
         # The last sidecar's entries stay until its clients have had time to come back to this one.
         if retiring := bool(self._predecessors.ranges) and not self._scheduler.paused:
             call["retire"] = call.get("retire", []) + self._predecessors.ranges
@@ -277,7 +271,7 @@ class Link:
     async def _until_due(self, reply: Reply) -> None:
         if self.entries.has_changes:
             return
-        renews = self.entries.stages or self._holds or self._predecessors.ranges
+        renews = self.entries.stages or self._predecessors.ranges
         delay = self._period if renews else _STAYS_OPEN
         if self._awaited():
             # If the last call did not ask when the server's next timer is due, ask soon.

@@ -1,89 +1,134 @@
 """How many requests a provider serves at once, learnt from its refusals.
 
-A refusal says more than "fewer": the requests that are still being served are the cap. So the limit
-drops straight to that number, where halving would collapse under one burst of refusals and a fixed
-factor would take many. A cap that has risen gives no sign, so the limit is probed upward while
-requests wait. Probes double while they succeed, and come less often when they fail.
+One refusal is only a hint, since providers also refuse at random, or because of the prompt. It
+becomes a limit when somebody else is refused too, and nothing wider has passed in between. The
+limit is then the number that are still being served: halving would collapse under one burst of
+refusals, and a fixed factor would take many.
+
+A limit is a hypothesis, and `pause` is how far it is believed: for that long it holds back
+requests, and then one more is let through as a probe. A refused probe lengthens the pause. One that
+passes shortens it and doubles the next step, until the limit is dropped. Only time makes a probe
+due, so nobody waits on an answer that may be long or hung.
 
 Latency is not used, as it is for web services, because a model's follows the length of its answer.
 """
 
 from dataclasses import dataclass, replace
+from math import inf
 
 LASTS = 24 * 3600.0
-# One refusal among many requests that are served is as likely noise as a cap, so ask again soon.
-_PAUSE_AFTER_ONE = 1.0
-PAUSE_AFTER_MANY = 5.0
-_LONGEST_PAUSE = 45.0
+_WEAK_PAUSE, _BURST_PAUSE, _FIRM_PAUSE, _LONGEST_PAUSE = 2.0, 5.0, 45.0, 500.0
 _BACKOFF = 3
-# With long answers a pause of seconds would let every request be a probe. So each second of a
-# pause also calls for one answer, up to this many.
-_MOST_ANSWERS_IN_PAUSE = 10
+# With long answers, a pause of seconds would make every request a probe. So a limit that has held
+# against probes is left alone for about this many answers.
+_ANSWERS_IN_PAUSE = 12
+# A probe that ends the other requests is dear, so it is rare and must be answered in full.
+_PAUSE_AFTER_LOSS = 600.0
+CRASH, OVERFLOW = "a crash", "an overflow"
 
 
 @dataclass
 class AdaptiveLimit:
     proven: int = 0
-    """The most requests that were served together. 0, which is no limit, until a refusal."""
-    learnt_at: float = float("-inf")
+    """The most requests that were served together. 0 is no limit."""
+    learnt_at: float = -inf
     cause: str = ""
     pause: float = 0.0
-    """How long after `learnt_at` the next probe is due."""
     _probe: int = 0
     _step: int = 1
-    _growing: bool = False
-    _dropped_at: float = float("-inf")
-    _answers: int = 0
+    _refused_at: float = -inf
+    _hint: tuple[object, int] | None = None
+    """Who was refused last, and beside how many."""
+    widest: int = 0
+    """The most in flight with which a request has passed since then."""
+    _answer_takes: float = 0.0
     _before: "AdaptiveLimit | None" = None
-    """How things stood before the last drops, until a request sent after them has succeeded."""
+    """How things stood before the last refusals, until a request sent after them has passed."""
 
     @property
     def value(self) -> int:
         return self._probe or self.proven
 
+    @property
+    def lapses(self) -> float:
+        return self.learnt_at + LASTS * min(self.pause / _FIRM_PAUSE, 1)
+
     def refused(
-        self, served: int, *, sent_at: float, now: float, cause: str, least_pause: float = 0
-    ) -> None:
-        """A request that was sent at `sent_at` was refused while `served` others were not."""
-        self._before = self._before or replace(self, _probe=0)
-        if sent_at < self._dropped_at:  # under the old limit, so this is the same refusal again
-            pause = max(self.pause, PAUSE_AFTER_MANY)
-        elif self._probe and served >= self.proven:
-            pause = min(self.pause * _BACKOFF, _LONGEST_PAUSE)
+        self, beside: int, who: object, *, sent_at: float, now: float, cause: str, closes: bool
+    ) -> bool:
+        """A request was refused while `beside` others were not. True if the limit now explains it.
+
+        A probe that `closes` the pool for a stated wait costs everybody, so it is made less often.
+        """
+        hint, widest = self._hint, self.widest
+        self._hint, self.widest, self._refused_at = (who, beside), 0, now
+        if not beside:
+            return False
+        if self.proven and sent_at <= self.learnt_at:  # it was sent under the old limit
+            pause = max(self.pause, _BURST_PAUSE)
+            beside = min(beside, self.proven)
+        elif self.proven and beside >= self.proven:
+            pause = self._longer_pause()
+        elif hint and hint[0] != who and widest <= min(hint[1], beside):
+            pause = _WEAK_PAUSE
         else:
-            pause = _PAUSE_AFTER_ONE
-        self.proven = max(min(served, self.value or served), 1)
-        self.pause, self.cause = max(pause, least_pause), cause
-        self.learnt_at = self._dropped_at = now
-        self._probe, self._step, self._growing, self._answers = 0, 1, False, 0
+            return False
+        self._set(beside, now, cause, max(pause, _BURST_PAUSE * _BACKOFF * closes))
+        return True
+
+    def refused_again(self, now: float) -> None:
+        """A request that keeps failing says nothing of the others. It has only used up a probe."""
+        if self._probe:
+            self.learnt_at, self._probe, self._step = now, 0, 1
+
+    def lost(self, in_flight: int, *, sent_at: float, now: float, cause: str) -> None:
+        """An overflow or a crash fails every request, so none shows how many could be served."""
+        if in_flight > 1 and sent_at >= self.learnt_at:
+            self._refused_at = now
+            self._set(in_flight // 2, now, cause, _PAUSE_AFTER_LOSS)
+            self._before = None
+
+    def passed(self, level: int, sent_at: float, *, took: float | None = None) -> None:
+        """A request that was sent as one of `level` is being served, or `took` that long in all."""
+        if took is not None:
+            self._answer_takes += (took - self._answer_takes) / (4 if self._answer_takes else 1)
+        # In a burst, those that pass were sent beside those that are about to be refused.
+        if sent_at < self._refused_at:
+            return
+        self.widest, self._before = max(self.widest, level), None
+        if not self._probe or level < self._probe:
+            return
+        if took is None and self.cause in (CRASH, OVERFLOW):
+            return
+        self.proven, self._probe, self._step = self._probe, 0, self._step * 2
+        self.pause = min(self.pause, _FIRM_PAUSE) / _BACKOFF
+        if self.pause < _WEAK_PAUSE / 2:
+            self.proven, self._step = 0, 1
 
     def adopt(self, value: int, proven: int, learnt_at: float, cause: str, pause: float) -> None:
         """Take over what another machine has concluded from the same requests."""
         self.proven, self._probe = proven, value if value > proven else 0
         self.learnt_at, self.cause, self.pause = learnt_at, cause, pause
 
-    def before_the_outage(self) -> "AdaptiveLimit":
-        """Answers that began before an outage stream on through it, and make it look like a cap."""
+    def confirmed(self) -> "AdaptiveLimit":
+        """Without the refusals since which nothing narrower has passed. They may be an outage."""
         return self._before or self
 
-    def succeeded(self, level: int, sent_at: float) -> None:
-        """A request was answered in full. It had been sent as one of `level` in flight."""
-        self._answers += 1
-        if sent_at >= self._dropped_at:
-            self._before = None
-        if self._probe and level >= self._probe:
-            self.proven, self._probe = self._probe, 0
-            self.pause, self._step, self._growing = _PAUSE_AFTER_ONE, self._step * 2, True
-
     def next_probe(self) -> float | None:
-        if self._probe or not self.proven:
-            return None
-        if self._growing:
-            return self.learnt_at
-        enough = self._answers >= min(self.pause, _MOST_ANSWERS_IN_PAUSE)
-        return self.learnt_at + self.pause if enough else None
+        return self.learnt_at + self.pause if self.proven and not self._probe else None
 
     def probe(self, now: float) -> None:
-        """Call only while the limit holds back a request that can afford to be refused."""
+        """Call only while the limit holds somebody back."""
         if (due := self.next_probe()) is not None and due <= now:
             self._probe = self.proven + self._step
+
+    def _longer_pause(self) -> float:
+        pause = max(min(self.pause * _BACKOFF, _FIRM_PAUSE), _WEAK_PAUSE)
+        if self.pause < _BURST_PAUSE or self._before:
+            return pause
+        return max(pause, min(_ANSWERS_IN_PAUSE * self._answer_takes / self.proven, _LONGEST_PAUSE))
+
+    def _set(self, proven: int, now: float, cause: str, pause: float) -> None:
+        self._before = self._before or replace(self, _probe=0, _step=1, _hint=None)
+        self.proven, self.learnt_at, self.cause, self.pause = proven, now, cause, pause
+        self._probe, self._step = 0, 1

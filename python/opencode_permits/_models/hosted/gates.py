@@ -1,211 +1,197 @@
-"""What the fates of model requests say about the room in their pools, and about sending them again.
+"""What the fates of model requests say about their pools' limits, and about sending them again.
 
 Theory of operation: the caller reports each attempt's `send`, `answering` and `end`, and calls
 `review` afterwards and again when that asks. There is no timer here and no queue.
 
-A refusal alone does not tell a cap from an outage. In a burst the refusals come at once, long
-before the first token of any request that got through. So a refusal is *in doubt* until another
-request of its model proves to be served, which makes it a cap, or until none is left that could.
-Meanwhile nothing more is sent there, and the refused request does not hear what became of it.
-To take every refusal for a cap would be simpler, but an outage would then teach a limit of one,
-and each request would wait for all the retries of those before it.
+A refusal alone does not tell a cap from an outage. In a burst the refusals come at once, before any
+request that got through has shown that it is served. So limits move at once, but the refusal is *in
+doubt* for a few seconds, and its request does not hear what became of it. If by then another is
+served, it may have been a cap, and the request is sent again as soon as there is room. If none is,
+it was an outage: the limits are put back, and opencode retries as it would without us.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ..._ledger import PoolKey, Room
+from ..._ledger import PoolKey
 from ..._outcome import Meaning, Refusal, Resend
-from .adaptive import LASTS, PAUSE_AFTER_MANY, AdaptiveLimit
-from .gate import Attempt, Gate
+from .adaptive import CRASH, OVERFLOW, AdaptiveLimit
+from .gate import SERVED_AFTER_SILENCE, Attempt, Crowd, Gate, Sent
 from .stated_wait import StatedWait
 
-# opencode does not retry some refusals that mean a cap, so for those it is worth waiting out a slow
-# first token. It retries other refusals by itself, so little is lost if those stay unexplained.
-_LONGEST_DOUBT_OF_CAP = 60.0
-_LONGEST_DOUBT = 5.0
 # For this long after an answer, other requests count as succeeding. It covers a minute's quota.
 _RECENT = 65.0
 _SHORTEST_PACE, _LONGEST_PACE = 2.0, 10.0
-# Two models that are refused within this time of each other are refused together.
-_TOGETHER = 10.0
-# A failed probe costs more if it closes the pool, and far more if it ends the other requests.
-_PAUSE_AFTER_WAIT = 15.0
-_PAUSE_AFTER_LOSS = 600.0
+# After this many refusals, the fault is more likely the request's own.
+_TELLING_FAILURES = 2
+# A retry's wait for room starts as opencode's backoff does. It grows faster, since the attempts
+# must outlast a long answer.
+_FIRST_BACKOFF, _BACKOFF, _LONGEST_BACKOFF = 2.0, 3, 240.0
 
 
-@dataclass
-class _Doubt:
+class _Doubt(NamedTuple):
     refusal: Refusal
-    ends: float
-    attempts: list[Attempt] = field(default_factory=list)
-    served: dict[Gate, int] = field(default_factory=dict)
-
-    @property
-    def sent_at(self) -> float:
-        return self.attempts[0].sent_at
+    at: float
+    gate: Gate
+    """The one whose crowd may be to blame."""
+    beside: int
 
 
 class Review(NamedTuple):
-    rooms: dict[PoolKey, Room]
+    limits: dict[PoolKey, int]
     judged: list[Attempt]
     """Attempts whose `resend` is now known."""
-    in_doubt: set[Attempt]
-    """Refused attempts from which the gates have yet to learn."""
     next_review: float | None
 
 
 class Gates:
     def __init__(self) -> None:
         self.by_pool: dict[str, Gate] = {}
-        self._doubts: dict[Gate, _Doubt] = {}
-        self._refused: dict[Gate, tuple[Gate, float]] = {}  # a model's provider, and when
+        self._unproven: dict[Attempt, None] = {}  # in flight, and not yet known to be served
+        self._doubts: dict[Attempt, _Doubt] = {}
 
     def at(self, pool: PoolKey) -> Gate:
         if pool not in self.by_pool:
             self.by_pool[pool] = Gate(pool)
         return self.by_pool[pool]
 
-    def send(self, pools: Sequence[PoolKey], now: float, *, adaptive: bool) -> Attempt:
-        attempt = Attempt([self.at(pool) for pool in pools], adaptive, now)
+    def send(self, pools: Sequence[PoolKey], sent: Sent, now: float) -> Attempt:
+        attempt = Attempt([self.at(pool) for pool in pools], sent, now)
         for gate in attempt.gates:
             gate.send(attempt)
+        self._unproven[attempt] = None
         return attempt
 
     def answering(self, attempt: Attempt, now: float) -> None:
         if attempt.answered_at is None:
             attempt.answered_at = now
-            for gate in attempt.gates:
-                gate.wait.answered(attempt.sent_at)
 
     def end(self, attempt: Attempt, refusal: Refusal | None, now: float) -> None:
+        self._unproven.pop(attempt, None)
         succeeded = refusal is None and attempt.answered_at is not None
-        served = {gate: gate.end(attempt, now, succeeded=succeeded) for gate in attempt.gates}
+        beside = {gate: gate.end(attempt, now, succeeded=succeeded) for gate in attempt.gates}
+        model = attempt.gates[0]
         if refusal is None or refusal.meaning is Meaning.FINAL:
             attempt.resend = Resend.NO
         elif refusal.meaning in (Meaning.OVERFLOW, Meaning.CRASH):
             attempt.resend = Resend.NO
-            _halve(attempt, refusal, now)
+            if attempt.sent.adaptive:
+                cause = CRASH if refusal.meaning is Meaning.CRASH else OVERFLOW
+                in_flight = len(model.in_flight) + 1
+                model.limit.lost(in_flight, sent_at=attempt.sent_at, now=now, cause=cause)
         else:
-            self._refuse(attempt, refusal, served, now)
+            _keep_wait(attempt, refusal, now)
+            if refusal.meaning is Meaning.WINDOW or not attempt.sent.adaptive:
+                attempt.resend = Resend.NO
+            else:
+                model.refused_in_a_row.add(attempt.sent.who)
+                gate = _learn(attempt, refusal, beside, now)
+                self._doubts[attempt] = _Doubt(refusal, now, gate, beside[gate])
 
-    def forget(self, gate: Gate, now: float) -> None:
+    def forget(self, gate: Gate) -> None:
         gate.limit, gate.wait = AdaptiveLimit(), StatedWait()
-        if doubt := self._doubts.get(gate):
-            doubt.ends = now
+
+    def slept(self, seconds: float, now: float) -> None:
+        """The providers' time has gone on while ours stood still."""
+        for gate in self.by_pool.values():
+            if now < gate.wait.until:
+                gate.wait.until = max(gate.wait.until - seconds, now)
 
     def others_succeed(self, attempt: Attempt, now: float) -> bool:
-        return attempt.gates[-1].has_served(since=now - _RECENT, now=now)
+        return attempt.gates[-1].has_served(since=now - _RECENT)
 
-    def review(self, now: float, has_demand: Callable[[PoolKey], bool]) -> Review:
-        """A pool has demand if the first in its queue is a first attempt, which may be a probe."""
-        judged = [attempt for gate in list(self._doubts) for attempt in self._judge(gate, now)]
-        rooms, times = {}, []
+    def review(self, now: float, has_waiters: Callable[[PoolKey], bool]) -> Review:
+        for attempt in [each for each in self._unproven if each.served_at <= now]:
+            del self._unproven[attempt]
+            for gate in attempt.gates:
+                gate.passed(attempt)
+            attempt.is_served = True
+        judged = [attempt for attempt in list(self._doubts) if self._judge(attempt, now)]
+        times: list[float | None] = [attempt.served_at for attempt in self._unproven]
+        times += [doubt.at + SERVED_AFTER_SILENCE for doubt in self._doubts.values()]
         for gate in list(self.by_pool.values()):
-            if now > gate.limit.learnt_at + LASTS:
+            if gate.limit.proven and now > gate.limit.lapses:
                 gate.limit = AdaptiveLimit()
-            doubt = self._doubts.get(gate)
-            is_open = gate.room(now, in_doubt=bool(doubt)).ceiling is None
-            if is_open and len(gate.in_flight) >= gate.limit.value and has_demand(gate.pool):
+            if len(gate.in_flight) >= gate.limit.value and has_waiters(gate.pool):
                 gate.limit.probe(now)
                 times.append(gate.limit.next_probe())
-            times += [
-                gate.wait.next_change(now),
-                *([doubt.ends, gate.serves_from()] if doubt else []),
-            ]
-            rooms[gate.pool] = gate.room(now, in_doubt=bool(doubt))
             quiet = now > max(gate.used_at, gate.wait.until) + _RECENT
             if quiet and not gate.in_flight and not gate.limit.proven:
-                del self.by_pool[gate.pool], rooms[gate.pool]
-                self._refused.pop(gate, None)
-        in_doubt = {attempt for doubt in self._doubts.values() for attempt in doubt.attempts}
-        return Review(
-            rooms, judged, in_doubt, min((t for t in times if t and t > now), default=None)
+                del self.by_pool[gate.pool]
+        limits = {gate.pool: gate.limit.value for gate in self.by_pool.values()}
+        return Review(limits, judged, min((t for t in times if t and t > now), default=None))
+
+    def _judge(self, attempt: Attempt, now: float) -> bool:
+        refusal, refused_at, gate, beside = self._doubts[attempt]
+        if gate.has_served(attempt.sent_at):
+            # After a mere hint, a quick retry would only use up an attempt within the same blip.
+            is_cap = gate.limit.proven or refusal.meaning is Meaning.CAP
+            attempt.resend = Resend.NOW if is_cap else Resend.LATER
+            backoff = min(_FIRST_BACKOFF * _BACKOFF**attempt.sent.failures, _LONGEST_BACKOFF)
+            attempt.crowd = Crowd(gate, beside, refused_at + backoff) if beside else None
+        elif _is_unproven(attempt.gates[-1]) and now < refused_at + SERVED_AFTER_SILENCE:
+            return False
+        else:
+            is_up = self.others_succeed(attempt, now)
+            attempt.resend = Resend.LATER if is_up else Resend.NO
+            _pace(attempt.gates[0], refusal, now)
+            # A quota, or a cap that others share, can leave no room for us at all for a while.
+            if not is_up or refusal.meaning is Meaning.OVERLOAD:
+                for each in attempt.gates:
+                    if not each.has_served(attempt.sent_at):
+                        each.limit = each.limit.confirmed()
+        del self._doubts[attempt]
+        return True
+
+
+def _is_unproven(gate: Gate) -> bool:
+    return not all(attempt.is_served for attempt in gate.in_flight)
+
+
+def _keep_wait(attempt: Attempt, refusal: Refusal, now: float) -> None:
+    wait = attempt.gates[0].wait
+    if refusal.meaning is Meaning.WINDOW:
+        # A reset that has passed by our clock may not have by the provider's.
+        wait.state(max(refusal.wait or 0, SERVED_AFTER_SILENCE), now, test=True)
+    elif refusal.wait:
+        # A cap lets as many through as before, and a test takes longer than a short wait.
+        test = refusal.meaning is not Meaning.CAP and refusal.wait > SERVED_AFTER_SILENCE
+        wait.state(refusal.wait, now, test=test, size=attempt.sent.size)
+
+
+def _learn(attempt: Attempt, refusal: Refusal, beside: dict[Gate, int], now: float) -> Gate:
+    """Returns the gate whose limit the refusal is put down to: the model's, or its provider's."""
+    model, provider = attempt.gates[0], attempt.gates[-1]
+    if attempt.sent.failures >= _TELLING_FAILURES:
+        for gate in attempt.gates:
+            gate.limit.refused_again(now)
+        return provider if 0 < provider.limit.proven <= beside[provider] else model
+
+    def tell(gate: Gate, who: object, *, closes: bool = False) -> bool:
+        cause = f"a {refusal.status}" if refusal.status else "an error mid-stream"
+        return gate.limit.refused(
+            beside[gate], who, sent_at=attempt.sent_at, now=now, cause=cause, closes=closes
         )
 
-    def _refuse(
-        self, attempt: Attempt, refusal: Refusal, served: dict[Gate, int], now: float
-    ) -> None:
-        gate, provider = attempt.gates[0], attempt.gates[-1]
-        self._refused[gate] = provider, now
-        if refusal.wait:
-            closing = attempt.gates if len(self._refused_at(provider, now)) > 1 else [gate]
-            # A cap lets as many through as before, so no request has to go first as a test.
-            test = refusal.meaning is not Meaning.CAP
-            kept = [each.wait.state(refusal.wait, now, test=test) for each in closing]
-            if all(kept):
-                attempt.resend = Resend.NOW
-        if not attempt.adaptive:
-            attempt.resend = attempt.resend or Resend.NO
-            return
-        longest = _LONGEST_DOUBT_OF_CAP if refusal.meaning is Meaning.CAP else _LONGEST_DOUBT
-        doubt = self._doubts.setdefault(gate, _Doubt(refusal, ends=now + longest))
-        doubt.attempts.append(attempt)
-        for each, count in served.items():
-            doubt.served[each] = min(count, doubt.served.get(each, count))
-
-    def _judge(self, gate: Gate, now: float) -> list[Attempt]:
-        doubt = self._doubts[gate]
-        is_cap = gate.has_served(doubt.sent_at, now)
-        if not is_cap and gate.in_flight and now < doubt.ends:
-            return []
-        del self._doubts[gate]
-        provider = doubt.attempts[0].gates[-1]
-        if self._is_providers_cap(gate, provider, doubt, now):
-            if not provider.limit.proven:  # what its models have learnt was this same cap
-                for model in self._refused_at(provider, now):
-                    model.limit = AdaptiveLimit()
-            _drop(provider, doubt, now)
-            resend = Resend.NOW
-        elif is_cap:
-            _drop(gate, doubt, now)
-            resend = Resend.NOW
-        elif provider.in_flight or self.others_succeed(doubt.attempts[0], now):
-            resend = Resend.LATER
-            _pace(gate, doubt.refusal, now)
-        else:
-            resend = Resend.NO
-        if resend is not Resend.NOW and doubt.refusal.meaning is not Meaning.CAP:
-            gate.limit = gate.limit.before_the_outage()
-            if not provider.has_served(doubt.sent_at, now):
-                provider.limit = provider.limit.before_the_outage()
-        for attempt in doubt.attempts:
-            attempt.resend = attempt.resend or resend
-        return doubt.attempts
-
-    def _is_providers_cap(self, model: Gate, provider: Gate, doubt: _Doubt, now: float) -> bool:
-        if provider not in doubt.served or provider is model:
-            return False
-        if not provider.has_served(doubt.sent_at, now):
-            return False
-        if not provider.limit.proven:
-            # Models that are only ever refused are down, and say nothing of the others.
-            refused = self._refused_at(provider, now)
-            return len(refused) > 1 and any(m.has_served(now - _RECENT, now) for m in refused)
-        if doubt.sent_at < provider.limit.learnt_at:
-            return True  # it was part of the burst that the provider's limit was learnt from
-        # If fewer are in flight than the provider has served before, either its cap has fallen or
-        # the model has one of its own. We assume the second, because that mistake is cheap: the
-        # models' limits then add up to the provider's cap. The first would hold back every model.
-        own_probe = model.limit.value > model.limit.proven
-        return doubt.served[provider] >= provider.limit.proven and not own_probe
-
-    def _refused_at(self, provider: Gate, now: float) -> list[Gate]:
-        """The provider's models that were refused together."""
-        refused = self._refused.items()
-        return [model for model, (of, at) in refused if of is provider and now - at < _TOGETHER]
+    # It takes two models to speak for a provider, as it takes two sessions for a model.
+    if provider is not model and _may_be_providers_cap(attempt, beside) and tell(provider, model):
+        model.limit = model.limit.confirmed()
+        return provider
+    tell(model, attempt.sent.who, closes=bool(refusal.wait))
+    return model
 
 
-def _drop(gate: Gate, doubt: _Doubt, now: float) -> None:
-    status, least_pause = doubt.refusal.status, PAUSE_AFTER_MANY if doubt.attempts[1:] else 0
-    gate.limit.refused(
-        doubt.served[gate],
-        sent_at=doubt.sent_at,
-        now=now,
-        cause=f"a {status}" if status else "an error mid-stream",
-        least_pause=_PAUSE_AFTER_WAIT if doubt.refusal.wait else least_pause,
-    )
+def _may_be_providers_cap(attempt: Attempt, beside: dict[Gate, int]) -> bool:
+    """With fewer in flight than the provider has served before, the model may have its own cap.
+
+    We assume so, because that mistake is cheap: the models' limits then add up to the provider's
+    cap. The other mistake would hold back every model.
+    """
+    model, provider = attempt.gates[0], attempt.gates[-1]
+    known = provider.limit
+    if not known.proven or not beside[model] or attempt.sent_at <= known.learnt_at:
+        return True
+    return beside[provider] >= known.proven and not 0 < model.limit.proven <= beside[model]
 
 
 def _pace(gate: Gate, refusal: Refusal, now: float) -> None:
@@ -215,19 +201,10 @@ def _pace(gate: Gate, refusal: Refusal, now: float) -> None:
     outage they would wait for ever, so tests go on only for as long as a success is recent.
     """
     dry_for = now - gate.succeeded_at
-    if refusal.meaning is not Meaning.OVERLOAD and dry_for < _RECENT:
+    if refusal.meaning is Meaning.OVERLOAD or len(gate.refused_in_a_row) < 2:
+        return
+    if dry_for < _RECENT:
         guess = min(max(dry_for / 2, _SHORTEST_PACE), _LONGEST_PACE)
-        gate.wait.pace(0 if refusal.wait else guess, now)
-
-
-def _halve(attempt: Attempt, refusal: Refusal, now: float) -> None:
-    """An overflow or a crash fails every request, so none shows how many could be served."""
-    gate = attempt.gates[0]
-    if attempt.adaptive and gate.in_flight and attempt.sent_at >= gate.limit.learnt_at:
-        gate.limit.refused(
-            (len(gate.in_flight) + 1) // 2,
-            sent_at=attempt.sent_at,
-            now=now,
-            cause="a crash" if refusal.meaning is Meaning.CRASH else "an overflow",
-            least_pause=_PAUSE_AFTER_LOSS,
-        )
+        gate.wait.state(0 if refusal.wait else guess, now, test=True, size=gate.wait.size)
+    elif not refusal.wait:
+        gate.wait.needs_test = False

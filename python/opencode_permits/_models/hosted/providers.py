@@ -1,8 +1,7 @@
-"""Runs the gates: gives them the time, passes on their room, and keeps what they learn."""
+"""Runs the gates: gives them the time, passes on their limits, and keeps what they learn."""
 
 import asyncio
-import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Annotated, NamedTuple
 
 from pydantic import Field
@@ -10,15 +9,22 @@ from pydantic import Field
 from ..._ledger import PoolKey, Room
 from ..._outcome import Refusal, Resend
 from ..._pools import is_within
-from ..._scheduler import Alarm, Scheduler, Work
+from ..._scheduler import Alarm, Scheduler
 from ..._shared.news import News
 from ..._shared.relay import Relay
 from ..._store.store import Store
-from ..._text import ago
-from .adaptive import LASTS, AdaptiveLimit
+from ..._text import ago, duration
+from .accounts import Accounts
+from .adaptive import AdaptiveLimit
+from .door import Door
 from .fleet import Fleet
-from .gate import Attempt, Gate
+from .gate import Attempt, Gate, Sent
 from .gates import Gates
+from .stated_wait import Caller
+from .wording import closed
+
+# Less than this between our clock and the wall's is no sleep.
+_DRIFT = 1.0
 
 
 class _Learnt(NamedTuple):
@@ -27,83 +33,80 @@ class _Learnt(NamedTuple):
     cause: str
     pause: float
     closed_until: float
+    refused_size: float = 0
 
 
 class Providers:
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        store: Store,
-        relay: Relay,
-        is_first_attempt: Callable[[Work], bool],
-    ) -> None:
+    def __init__(self, scheduler: Scheduler, store: Store, relay: Relay) -> None:
         self._scheduler = scheduler
         self._clock = scheduler.clock
         self._store = store
-        self._is_first_attempt = is_first_attempt
         self._gates = Gates()
         self._fleet = Fleet(self._gates, relay)
+        self.accounts = Accounts(store)
+        self.door = Door(scheduler, self._gates.by_pool, self.review, self._fleet.reopen_for_a_test)
         self._judged: dict[Attempt, asyncio.Event] = {}
         self._next_review: Alarm | None = None
         self._kept: dict[str, tuple[object, ...]] = {}
-        self._first_accounts = {name: id for name, id, _ in store.recall("account", str)}
+        self._wall_offset = self._clock.wall() - (now := self._clock.now())
         for name, learnt, shift in store.recall("gate", _Learnt):
             gate = self._gates.at(PoolKey(name))
             if learnt.limit:
                 at = learnt.learnt_at + shift
                 gate.limit = AdaptiveLimit(learnt.limit, at, learnt.cause, learnt.pause)
-            if (left := learnt.closed_until + shift - self._clock.now()) > 0:
-                gate.wait.state(left, self._clock.now(), test=True)
+            if (left := learnt.closed_until + shift - now) > 0:
+                gate.wait.state(left, now, test=True, size=learnt.refused_size)
             self._kept[name] = _state(gate)
         self.review()
 
-    def suffix(self, provider: str, account: str) -> str:
-        """What an account adds to its pools' names. The first account adds nothing."""
-        first = self._first_accounts.setdefault(provider, account)
-        return "" if account == first else f"#{account}"
-
-    def send(self, pools: list[PoolKey], *, adaptive: bool) -> Attempt:
-        attempt = self._gates.send(pools, self._clock.now(), adaptive=adaptive)
+    def send(self, pools: list[PoolKey], sent: Sent) -> Attempt:
+        attempt = self._gates.send(pools, sent, self.now())
         self.review()
         return attempt
 
     def answering(self, attempt: Attempt) -> None:
-        if attempt.answered_at is None:
-            self._gates.answering(attempt, self._clock.now())
-            self.review()
-
-    def end(self, attempt: Attempt, refusal: Refusal | None) -> None:
-        self._gates.end(attempt, refusal, self._clock.now())
-        if attempt.gates[0].pool.shared:
-            self._fleet.ended_here(attempt, refused=refusal is not None)
+        self._gates.answering(attempt, self.now())
         self.review()
+
+    def end(self, caller: Caller, attempts: Iterable[Attempt], refusal: Refusal | None) -> None:
+        """The request is over, whether or not it was sent."""
+        now = self.now()
+        for gate in self._gates.by_pool.values():
+            gate.wait.left(caller, now, refused=refusal is not None)
+        for attempt in attempts:
+            self._gates.end(attempt, refusal, now)
+            self._fleet.ended_here(attempt, now)
+            if refusal and refusal.wait is not None and self.sits_out(caller, [attempt]):
+                self._fleet.close(attempt.gates[0], now)
+        self.review()
+
+    def sits_out(self, caller: Caller, attempts: Iterable[Attempt]) -> bool:
+        return all(each.gates[0].wait.is_sat_out(caller, self.now()) for each in attempts)
 
     def hear(self, news: News) -> None:
-        self._fleet.hear(news, self._clock.now())
+        self._fleet.hear(news, self.now())
         self.review()
 
-    async def verdict(self, attempts: Iterable[Attempt]) -> tuple[Resend, bool]:
-        """Whether to resend a refused request, and whether others succeed. Waits while in doubt.
+    async def judged(self, attempts: Iterable[Attempt]) -> tuple[Attempt, bool]:
+        """Waits while a refusal is in doubt. Then gives its attempt, and whether others succeed.
 
         If a request has both local and shared gates, the more hopeful verdict holds.
         """
-        verdicts = []
         for attempt in attempts:
             if attempt.resend is None:
                 await self._judged.setdefault(attempt, asyncio.Event()).wait()
-            others_succeed = self._gates.others_succeed(attempt, self._clock.now())
-            verdicts.append((attempt.resend or Resend.NO, others_succeed))
-        return min(verdicts, key=lambda each: (Resend.NOW, Resend.LATER, Resend.NO).index(each[0]))
+        best = min(attempts, key=lambda a: (Resend.NOW, Resend.LATER, Resend.NO).index(a.resend))
+        return best, self._gates.others_succeed(best, self.now())
 
     def notes(self) -> dict[str, str]:
-        now, notes = self._clock.now(), {}
+        now, notes = self.now(), {}
         for name, gate in self._local_gates().items():
             limit, facts = gate.limit, []
             if limit.proven:
                 when = ago(now - limit.learnt_at)
                 facts.append(f"{limit.proven} at once, learnt {when} from {limit.cause}")
-            if now < gate.wait.until:
-                facts.append(self._closed(gate))
+            if (left := gate.wait.until - now) > 0:
+                facts.append(f"{closed(left, self._clock.wall())} (in {duration(left * 1000)})")
             if facts:
                 notes[name] = "; ".join(facts)
         return notes
@@ -111,65 +114,59 @@ class Providers:
     def forget(self, name: str) -> None:
         for pool, gate in self._gates.by_pool.items():
             if is_within(pool, name):
-                self._gates.forget(gate, self._clock.now())
+                self._gates.forget(gate)
         self.review()
+
+    def now(self) -> float:
+        """Our clock stands still while the machine sleeps, so stated waits catch up here."""
+        now = self._clock.now()
+        if (slept := self._clock.wall() - now - self._wall_offset) > _DRIFT:
+            self._gates.slept(slept, now)
+        if abs(slept) > _DRIFT:
+            self._wall_offset += slept
+        return now
 
     def review(self) -> None:
         """Call when a request joins a queue, too, since that may call for a probe."""
-        review = self._gates.review(self._clock.now(), self._has_demand)
+        now = self.now()
+        review = self._gates.review(now, self._has_waiters)
         self._clock.cancel(self._next_review)
         if review.next_review is not None:
             self._next_review = self._clock.call_at(review.next_review, self.review)
         for attempt in review.judged:
             if judged := self._judged.pop(attempt, None):
                 judged.set()
-        self._keep()
-        self._fleet.publish(self._clock.now(), review.in_doubt, self._has_demand)
-        rooms = {p: self._explained(p, room) for p, room in review.rooms.items() if not p.shared}
+        self._keep(now)
+        self._fleet.publish(now, self._has_waiters)
+        rooms = {pool: Room(limit) for pool, limit in review.limits.items() if not pool.shared}
         self._scheduler.set_rooms(self, rooms)
+        self.door.review()
 
     def _local_gates(self) -> dict[str, Gate]:
         """What shared gates have learnt is stored, enforced and shown by their server."""
         return {name: gate for name, gate in self._gates.by_pool.items() if not gate.pool.shared}
 
-    def _has_demand(self, key: PoolKey) -> bool:
-        first = pool.first_waiter() if (pool := self._scheduler.pools.get(key)) else None
-        return first is not None and self._is_first_attempt(first.work)
+    def _has_waiters(self, key: PoolKey) -> bool:
+        return key in self._scheduler.pools and self._scheduler.pools[key].waiting > 0
 
-    def _explained(self, pool: PoolKey, room: Room) -> Room:
-        if room.ceiling is None:
-            return room
-        gate = self._gates.at(pool)
-        closed = self._clock.now() < gate.wait.until
-        return room._replace(note=self._closed(gate) if closed else "being tested after a refusal")
-
-    def _closed(self, gate: Gate) -> str:
-        end = time.localtime(time.time() + gate.wait.until - self._clock.now() + 0.5)
-        return f"closed by a refusal until {time.strftime('%H:%M:%S', end)}"
-
-    def _keep(self) -> None:
-        now = self._clock.now()
+    def _keep(self, now: float) -> None:
         for name, gate in self._local_gates().items():
             if (state := _state(gate)) == (before := self._kept.get(name, _BLANK)):
                 continue
             self._kept[name] = state
-            limit, until = gate.limit, max(gate.wait.until, now)
+            limit, until = gate.limit.confirmed(), max(gate.wait.until, now)
             learnt_at = limit.learnt_at if limit.proven else now
-            lasts = learnt_at + LASTS - now if limit.proven else until - now
-            learnt = _Learnt(limit.proven, learnt_at, limit.cause, limit.pause, until)
-            self._store.keep("gate", name, learnt, lasts=lasts)
-            self.keep_accounts()
+            lasts = max(limit.lapses if limit.proven else now, until) - now
+            learnt = limit.proven, learnt_at, limit.cause, limit.pause, until, gate.wait.size
+            self._store.keep("gate", name, _Learnt(*learnt), lasts=lasts)
+            self.accounts.keep(lasts)
             if limit.proven and limit.proven != before[0]:
                 self._store.learnt(name, limit.proven, limit.cause)
 
-    def keep_accounts(self) -> None:
-        """Call after storing anything under a pool's name. A plain name means the first account."""
-        for provider, account in self._first_accounts.items():
-            self._store.keep("account", provider, account, lasts=LASTS)
-
 
 def _state(gate: Gate) -> tuple[object, ...]:
-    return gate.limit.proven, gate.limit.learnt_at, gate.wait.until
+    limit = gate.limit.confirmed()
+    return limit.proven, limit.learnt_at, gate.wait.until
 
 
 _BLANK = _state(Gate(PoolKey()))

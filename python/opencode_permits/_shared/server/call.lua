@@ -55,8 +55,6 @@ local function ring_timers()
       unspend(timer)
     elseif kind == "w|" then
       reopen(pool_named(name))
-    elseif kind == "h|" then
-      hold(name, 0)
     end
   end
 end
@@ -98,12 +96,9 @@ local function apply()
   end
   for id, progress in pairs(call.reports or {}) do report(id, progress) end
   for _, change in ipairs(asked.keep or {}) do keep(change) end
-  for _, use in ipairs(asked.top_up or {}) do top_up(use) end
   for _, id in ipairs(call.remove or {}) do remove(id) end
   for _, use in ipairs(call.spends or {}) do spend_if_limited(use) end
   for _, closure in ipairs(asked.close or {}) do close_for(closure) end
-  for _, name in ipairs(asked.release or {}) do hold(name, 0) end
-  for _, name in ipairs(call.holds or {}) do hold(name, 2 * call.quiet) end
   local holders_came = false
   for _, entry in ipairs(call.add or {}) do
     add(entry)

@@ -14,9 +14,7 @@ OWN_LIMIT = -1
 """In a claim, for a limit of None. Lua's tables cannot hold a null."""
 
 Item = dict[str, object]
-Kind = Literal[
-    "keep", "top_up", "close", "release", "revoke", "limits", "forget", "confirm", "list", "ping"
-]
+Kind = Literal["keep", "close", "revoke", "limits", "forget", "confirm", "list", "ping"]
 """What a call can ask for. `confirm` asks if a grant is still good, and `ping` only for a reply."""
 Text = Annotated[str, AfterValidator(lambda text: printable(text, 300))]
 Number = Annotated[int, Field(ge=-(2**53), le=2**53)]
@@ -39,7 +37,6 @@ class Call(TypedDict):
     reports: NotRequired[dict[str, str]]
     """The progress of model requests, by their entries' ids."""
     spends: NotRequired[list[Item]]
-    holds: NotRequired[list[str]]
     """Pools that are to grant nothing until a `release`, for as long as each call names them."""
     asked: NotRequired[dict[Kind, list[object]]]
     catch_up: NotRequired[bool]

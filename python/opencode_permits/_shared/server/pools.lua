@@ -140,7 +140,7 @@ local function reopen(pool)
 end
 
 local function is_closed(pool)
-  return now < math.max(pool.notes.closed or 0, pool.notes.held or 0)
+  return now < (pool.notes.closed or 0)
 end
 
 local function learnt_of(pool)
