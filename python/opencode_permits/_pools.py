@@ -1,6 +1,7 @@
 """The kinds of pool. Their names are public, and stored in overrides: docs/cli.md lists them."""
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple, Self
 
 from ._config.options import Scope
@@ -197,6 +198,14 @@ class NewKind(Prefixed, MachinePool):
 
     __slots__ = ()
     kind, is_numerous = "new-command", True
+
+
+def limit_in_words(pool: PoolKey, overrides: Mapping[str, int], configured: str) -> str:
+    """`configured` is how the options' limit reads."""
+    if (limit := overrides.get(pool)) is None:
+        return configured
+    amount = f"{pool.amount(limit)} at once" if limit else "no limit"
+    return f"{amount}, set with `opencode-permits limit` in place of {configured}"
 
 
 def is_within(pool: str, name: str) -> bool:

@@ -1,16 +1,28 @@
+import io
 import json
+import os
+import pty
 import re
 import resource
 import shlex
+import subprocess
+import sys
+import termios
 
 import psutil
 import pytest
+from rich.console import Console
 
+from opencode_permits._cli.views import status_text, top_frame
 from opencode_permits._client.pool_names import exists, meant
 from opencode_permits._client.steering import permits_in
 from opencode_permits._config.validate import validate
+from opencode_permits._text import duration
+from tests.harness.hosts import plugin_path
 from tests.harness.sidecar import EMPTY
+from tests.harness.simulation import on_a_loop
 from tests.harness.wait import until
+from tests.machine.computer import Computer, Program
 
 HOSTILE = "[red]x[/red] \x1b]0;title\x07\u202e" + "long " * 100
 
@@ -31,7 +43,7 @@ def test_status_has_one_row_for_each_call_with_its_title_place_and_reason(runnin
     text = re.sub(r"(?m)^  [0-9a-f]{4} ", "  KEY ", running.cli("status").stdout)
     assert re.sub(r"\b[\d.]+m?s\b", "T", text).splitlines() == [
         "Running",
-        '  KEY  cargo test in "Fix it"  for T, expires in T, holds step:ses_0, builds',
+        '  KEY  cargo test in "Fix it"  for T, holds step:ses_0, builds',
         "        session ses_0, project /app",
         "",
         "Waiting",
@@ -127,10 +139,63 @@ def test_limit_says_what_was_meant_and_that_zero_is_no_limit(running):
     assert (done.stdout, done.stderr) == ("builds has no limit.\n", "")
 
 
-def test_what_doctor_suggests_can_be_pasted(sidecar):
+@pytest.mark.parametrize("auto", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_doctor_suggests_auto_only_where_it_is_off_and_all_can_be_pasted(sidecar, auto):
+    entry = [plugin_path(sidecar.command), {"auto": auto}]
+    (sidecar.folder / "opencode.json").write_text(json.dumps({"plugin": [entry]}))
     text = sidecar.cli("doctor", check=False).stdout
     suggestions = re.findall(r"(?ms)^  (\{[^\n]*\}|\{$.*?^  \})$", text)
-    assert [validate(json.loads(each)).auto for each in suggestions] == [True, False]
+    given = [validate(json.loads(each)).model_fields_set for each in suggestions]
+    assert ["auto" in each for each in given] == [True] * (not auto) + [False]
+
+
+@on_a_loop
+async def test_the_views_give_times_and_name_a_background_shell_by_its_command():
+    computer = Computer()
+    pools = {"builds": {"concurrency": 1, "commands": ["make *"]}}
+    shim = computer.shim(pools=pools, machine={"memory": "1000MB"})
+    build = Program(700, seconds=40, cores=0.1)
+    await computer.finish([computer.run(shim, "make all", build)])
+    computer.run(shim, "npm test", Program(700, seconds=20))
+    await computer.pass_time(2)
+    # The first has its pool while it waits for memory, which is no part of its run.
+    first, _ = computer.run_many(shim, 2, build, "make all")
+    await computer.pass_time(28)
+    shim.update(first.call, shell="sh_" + "0" * 26)
+    listing = shim.call("lease.list").model_dump()
+    ran = duration((computer.clock.now() - first.began) * 1000)
+    status = status_text(listing, [])
+    assert f"[background] make all  for {ran}, usually takes 39.0s, holds builds" in status
+    assert "about 30 s to go" in status
+    console = Console(width=80, height=24, record=True, file=io.StringIO())
+    console.print(top_frame(listing, shim.call("lease.stats").model_dump(), [], console.size))
+    frame = console.export_text()
+    assert re.search(rf"\[background\] make all .* {ran} +39.0s", frame)
+    assert re.search(r"make all .* builds \(1 of 1\).* ~30 s", frame)
+
+
+@pytest.mark.slow
+def test_a_pause_and_a_limit_show_with_no_sidecar_and_top_leaves_on_q(running):
+    running.cli("pause")
+    assert running.cli("limit", "p", 2, "--for", "30m").stdout.endswith("2 for 30m00s.\n")
+    running.cli("stop")
+    status = running.cli("status").stdout
+    assert re.search(r"(?s)^New work has been paused.*p: 0 of 2.*for 29m\d\ds more", status)
+    assert "note  pause: " in running.cli("doctor", check=False).stdout
+    waiter = running.spawn("run", "--pool", "p", "--", "true")
+    assert "`opencode-permits resume`" in waiter.stderr.readline()
+
+    ours, theirs = pty.openpty()
+    settings, seen = termios.tcgetattr(theirs), b""
+    streams = {"stdin": theirs, "stdout": theirs, "env": running.env}
+    with subprocess.Popen([sys.executable, "-m", "opencode_permits", "top"], **streams) as top:
+        while b"has been paused" not in seen:
+            seen += os.read(ours, 4096)
+        os.write(ours, b"q")
+        assert (top.wait(20), termios.tcgetattr(theirs)) == (0, settings)
+    os.close(ours)
+    os.close(theirs)
+    assert (running.cli("resume").stdout, waiter.wait()) == ("Resumed.\n", 0)
 
 
 def test_top_fits_80_by_24_and_shows_labels_as_text(running):

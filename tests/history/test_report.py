@@ -12,7 +12,7 @@ from opencode_permits._config.validate import validate
 from opencode_permits._pools import parse
 from opencode_permits._store import tallies
 from opencode_permits._store.archive import EVER, open_archive
-from opencode_permits._store.tallies import DAY, HOUR, MINUTE
+from opencode_permits._store.tallies import DAY, HOUR, MINUTE, Tally
 from tests.history.records import columns, record, refusals, report, wait
 
 NOW = time.time() // HOUR * HOUR
@@ -96,6 +96,7 @@ def test_names_beyond_the_bound_are_counted_together(file):
         ([wait("step", 60, limit=3)], '"tool": {"concurrency": 6}'),
         ([wait("pool:builds", 60)], '"concurrency": 2'),
         ([wait("requests:p/m", 60)], '"models": {"p/m": {"concurrency": "adaptive"}}'),
+        ([wait("pause:machine", 60, "override")], "opencode-permits resume"),
         ([wait("requests:p", 60, "override")], "opencode-permits limit requests:p --reset"),
     ],
 )
@@ -126,6 +127,18 @@ def test_nothing_is_to_be_raised_where_a_provider_or_the_machine_is_full(file, e
     suggestion = report(file)["suggestion"]
     assert words in suggestion["text"]
     assert suggestion["paste"] is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "cores", "advice"),
+    [("tsc", 1.6, ""), ("pytest", 1, ""), ("npm run build", 4, ""), ("cargo build", 4, "(-j)")],
+)
+def test_fewer_workers_are_advised_only_for_a_command_that_has_some(file, kind, cores, advice):
+    used = Tally("command", kind, "/project", most=1e9, seconds=10, cpu_seconds=10 * cores)
+    record(file, wait("memory:machine", 60, "machine"), [used._replace(at=time.time())])
+    text = report(file)["suggestion"]["text"]
+    assert f"`{kind}` took the most." in text
+    assert ("workers" in text, advice in text) == (bool(advice), True)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Commands that show what the options here would do: with a shell line, and with a prompt."""
 
 import shlex
+import time
 from pathlib import Path
 
 import click
@@ -24,12 +25,16 @@ def explain(command: tuple[str, ...]) -> None:
       opencode-permits explain -- 'cd app && npm t | tail'
     """
     from .._calls.explain import explain_pools
+    from .._config.overrides import limits_in_force, load_temporary
     from .._config.reading import read_here
     from .._machine.explain import explain_cost
 
     line = command[0] if len(command) == 1 else shlex.join(command)
-    options = read_here().options()
-    say("\n".join([*explain_pools(options, line), *explain_cost(options.machine, line)]))
+    options, overrides = read_here().options(), limits_in_force(time.time())
+    say("\n".join(explain_pools(options, overrides, str(Path.cwd()), line)))
+    say("\n".join(explain_cost(options, overrides, line)))
+    if load_temporary().paused_at:
+        say("New work is paused: unless it is light, it waits for `opencode-permits resume`.")
 
 
 @click.command(short_help="Show this project's base context.")

@@ -101,7 +101,7 @@ def doctor(as_json: bool) -> None:
 
     Exits with 1 if it finds a fault.
     """
-    from .._install.doctor import findings, suggested_options
+    from .._install.doctor import findings, is_auto_on, suggested_options
 
     found, suggested = list(findings(tell)), suggested_options()
     if as_json:
@@ -111,9 +111,16 @@ def doctor(as_json: bool) -> None:
             say(f"{finding.status:<5} {finding.check}: {finding.detail}")
             if finding.fix:
                 say(f"      fix: {finding.fix}")
-        say('\nTo have the limits found for you, use these options:\n  {"auto": true}')
+        if is_auto_on():
+            say("\nLimits are found for you, so no option is needed.")
+        else:
+            say('\nTo have the limits found for you, use these options:\n  {"auto": true}')
         members = (f'    "{name}": {json.dumps(value)}' for name, value in suggested.items())
-        say("Or, for fixed numbers that suit this machine:\n  {\n" + ",\n".join(members) + "\n  }")
+        say(
+            "If you prefer fixed numbers, these suit this machine:\n  {\n"
+            + ",\n".join(members)
+            + "\n  }"
+        )
     if any(finding.status == "fault" for finding in found):
         raise SystemExit(1)
 

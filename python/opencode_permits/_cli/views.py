@@ -6,10 +6,12 @@ from pathlib import PurePath
 from rich.console import ConsoleDimensions, Group, RenderableType
 from rich.text import Text
 
+from .._history.estimates import roughly
 from .._history.tables import shortened, table
 from .._machine.trees import Tree
+from .._scheduler.pausing import PAUSE
 from .._text import duration, printable, some
-from .rows import Json, Listing, Row, fullness, is_worth_showing, rows_of
+from .rows import Json, Listing, Row, command_of, fullness, is_worth_showing, leftovers_of, rows_of
 
 _BAR = 10
 
@@ -20,15 +22,27 @@ def status_text(listing: Listing, trees: list[Tree]) -> str:
     running, waiting = rows_of(listing, trees)
     sections = {
         "Running": [line for row in running for line in _row_lines(row)],
-        "Paused until there is memory": [
-            "  {}  in {}, pid {}, {}, for {}".format(*_paused(row))
-            for row in listing.get("paused", ())
-        ],
+        "Paused until there is memory": list(map(_job_line, listing.get("paused", ()))),
         "Waiting": [line for row in waiting for line in _row_lines(row)],
+        "Left running (`opencode-permits kill PID` stops one)": list(
+            map(_job_line, leftovers_of(listing, running))
+        ),
         "Pools": [line for pool in pools for line in _pool_lines(pool, listing)],
     }
     texts = ("\n".join(map(printable, [name, *lines])) for name, lines in sections.items() if lines)
-    return "\n\n".join(texts) or "Nothing is held or waiting."
+    text = "\n\n".join(texts) or "Nothing is held or waiting."
+    return "\n\n".join([*_pause(listing), text])
+
+
+def _pause(listing: Listing) -> list[str]:
+    if (since := listing.get("queuePausedMs")) is None:
+        return []
+    return [f"New work has been paused for {duration(since)}, until `opencode-permits resume`."]
+
+
+def _job_line(job: Json) -> str:
+    left = f"; {roughly(job['estimateSeconds'])} to go" if "estimateSeconds" in job else ""
+    return "  {}  in {}, pid {}, {}, for {}".format(*_job(job)) + left
 
 
 def _pool_lines(pool: Json, listing: Listing) -> Iterator[str]:
@@ -37,7 +51,8 @@ def _pool_lines(pool: Json, listing: Listing) -> Iterator[str]:
     if "note" in pool:
         yield f"    {pool['note']}"
     if pool["overridden"]:
-        yield "    set with `opencode-permits limit`, in place of the configured limits"
+        more = f" for {duration(left)} more" if (left := pool.get("overrideEndsInMs")) else ""
+        yield f"    set with `opencode-permits limit`, in place of the configured limits{more}"
         return
     askers: dict[int, dict[str, None]] = {}
     for entry in listing["leases"] + listing["waiting"]:
@@ -53,15 +68,17 @@ def _pool_lines(pool: Json, listing: Listing) -> Iterator[str]:
 
 def _row_lines(row: Row) -> Iterator[str]:
     entry, indent = row.entry, " " * (len(row.entry["key"]) + 4)
-    facts = [f"for {duration(entry['ageMs'])}"]
+    facts = [f"for {duration(row.age_ms)}"]
+    if "usualSeconds" in entry and not row.is_waiting:
+        facts += [f"usually takes {_usual(row)}"]
     if "machine" in entry:
         facts += [f"on {entry['machine']}"]
     if row.pid:
         facts += [f"pid {row.pid}"]
     if row.memory:
         facts += [_megabytes(row.memory)]
-    if entry["expiresInMs"] is not None:
-        facts += [f"expires in {duration(max(entry['expiresInMs'], 0))}"]
+    if row.gives_up_in_ms is not None:
+        facts += [f"gives up in {duration(max(row.gives_up_in_ms, 0))}"]
     if row.pools:
         facts += [f"holds {', '.join(row.pools)}"]
     title = f' in "{entry["title"]}"' if "title" in entry else ""
@@ -76,14 +93,16 @@ def _row_lines(row: Row) -> Iterator[str]:
 def top_frame(
     listing: Listing, stats: Json | None, trees: list[Tree], size: ConsoleDimensions
 ) -> RenderableType:
+    pause = [Text(line, "bold reverse", no_wrap=True) for line in _pause(listing)]
     if stats is None:
-        return Text("No sidecar is running. One starts when opencode or `run` needs it.")
+        return Group(*pause, "No sidecar is running. One starts when opencode or `run` needs it.")
     pools = list(filter(is_worth_showing, listing["pools"]))
     running, waiting = rows_of(listing, trees)
     waits = {row["pool"]: row for row in stats["waits"]}
     # A pool that has just emptied is gone from the ledger, but its waits are still of interest.
     live = {_short_name(pool) for pool in listing["pools"]}
     idle = [{"name": name, "used": 0, "limit": None, "waiting": 0} for name in waits.keys() - live]
+    idle = [pool for pool in idle if pool["name"] != PAUSE]
     pools = sorted(pools + idle, key=lambda pool: (-pool["waiting"], -pool["used"], pool["name"]))
     sections = [
         (
@@ -94,18 +113,31 @@ def top_frame(
             ["LEARNT FOR", "WHAT*"],
             [[shortened(p["name"], 32), p["note"]] for p in pools if "note" in p],
         ),
-        (["KEY", "RUNNING*", "SESSION*", "PID", "MEMORY", "FOR"], list(map(_running, running))),
+        (
+            ["KEY", "RUNNING*", "SESSION*", "PID", "MEMORY", "FOR", "USUAL"],
+            list(map(_running, running)),
+        ),
         (
             ["PAUSED*", "PROJECT*", "PID", "MEMORY", "FOR"],
-            list(map(_paused, listing.get("paused", ()))),
+            list(map(_job, listing.get("paused", ()))),
         ),
-        (["KEY", "WAITING*", "SESSION*", "#", "WAITS FOR**", "FOR"], list(map(_waiting, waiting))),
+        (
+            ["KEY", "WAITING*", "SESSION*", "#", "WAITS FOR**", "FOR", "TO GO"],
+            list(map(_waiting, waiting)),
+        ),
+        (
+            ["LEFT RUNNING*", "PROJECT*", "PID", "MEMORY", "FOR"],
+            list(map(_job, leftovers_of(listing, running))),
+        ),
         (["RECLAIMED*", "POOL", "REASON", "AGO"], list(map(_reclaimed, stats["reclaims"][:4]))),
     ]
     sections = [section for section in sections if section[1]]
-    shares = _share(size.height - 2 - 2 * len(sections), [len(rows) for _, rows in sections])
+    shares = _share(
+        size.height - 2 - len(pause) - 2 * len(sections), [len(rows) for _, rows in sections]
+    )
     summary = f"{len(running)} running, {len(waiting)} waiting, {stats['grants']} granted"
     parts: list[RenderableType] = [Text(f"opencode-permits {stats['version']}: {summary}", "bold")]
+    parts += pause
     for (headings, rows), room in zip(sections, shares, strict=True):
         shown = rows if len(rows) <= room else rows[: room - 1]
         parts += [Text(), table(headings, shown)]
@@ -128,20 +160,26 @@ def _pool_cells(pool: Json, waits: Json | None) -> list[str]:
 
 def _running(row: Row) -> list[str]:
     memory = _megabytes(row.memory) if row.memory else "-"
-    return [*_names(row), str(row.pid or "-"), memory, duration(row.entry["ageMs"])]
+    return [*_names(row), str(row.pid or "-"), memory, duration(row.age_ms), _usual(row)]
+
+
+def _usual(row: Row) -> str:
+    return duration(row.entry["usualSeconds"] * 1000) if "usualSeconds" in row.entry else "-"
 
 
 def _waiting(row: Row) -> list[str]:
+    left = row.entry.get("estimateSeconds")
     return [
         *_names(row),
         str(row.entry.get("place", "-")),
-        row.reason,
-        duration(row.entry["ageMs"]),
+        row.reason if left is None else row.reason.rpartition("; ")[0],
+        duration(row.age_ms),
+        "-" if left is None else roughly(left).replace("about ", "~").replace("under ", "<"),
     ]
 
 
-def _paused(row: Json) -> list[str]:
-    what, project = row["kind"] or "shell command", PurePath(row["project"]).name
+def _job(row: Json) -> list[str]:
+    what, project = command_of(row), PurePath(row["project"]).name
     return [what, project, str(row["pid"]), _megabytes(row["memoryBytes"]), duration(row["ageMs"])]
 
 

@@ -1,7 +1,6 @@
 """Commands that show what runs and what waits."""
 
 import sys
-import time
 from contextlib import suppress
 
 import click
@@ -37,14 +36,16 @@ def status(as_json: bool) -> None:
 @click.option("--once", is_flag=True, help="Print one frame. The default when not on a terminal.")
 @json_option
 def top(once: bool, as_json: bool) -> None:
-    """Watch pools, what runs, what waits and why. Ctrl-C leaves."""
+    """Watch pools, what runs, what waits and why. Press q to leave."""
     from rich.console import Console, RenderableType
     from rich.live import Live
     from rich.text import Text
 
-    from .._client.connection import ask_if_running, leases
+    from .._client import leases
+    from .._client.connection import ask_if_running
     from .._client.shared import reach_if_possible
     from .._machine.system.processes import Trees
+    from .keys import keys
     from .views import top_frame
 
     if as_json:
@@ -63,6 +64,7 @@ def top(once: bool, as_json: bool) -> None:
         return
     with (
         suppress(KeyboardInterrupt),
+        keys() as read_keys,
         Live(console=console, screen=True, auto_refresh=False) as live,
     ):
         while True:
@@ -70,4 +72,5 @@ def top(once: bool, as_json: bool) -> None:
                 live.update(frame(), refresh=True)
             except PermitsError as error:  # the next sidecar may be a moment away
                 live.update(Text(str(error)), refresh=True)
-            time.sleep(0.5)
+            if "q" in read_keys(0.5).lower():
+                return

@@ -6,7 +6,7 @@ imported here stays light, with no pydantic or asyncio, since every waiting `run
 memory.
 """
 
-from .connection import leases
+from .listing import leases
 from .permit import Permit, pool, turn
 from .prompt import system_prompt
 

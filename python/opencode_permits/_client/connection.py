@@ -59,8 +59,3 @@ def ask_if_running(method: str) -> Any:
         return call(method) if is_running() else None
     with socket:
         return call_on(socket, method, wait=patience())
-
-
-def leases() -> dict[str, list[dict[str, Any]]]:
-    """Every pool, lease and waiter on the machine: the answer of `lease.list`."""
-    return ask_if_running("lease.list") or {"pools": [], "leases": [], "waiting": []}

@@ -41,6 +41,10 @@ class Temporary(Answer):
         limits = {pool: each for pool, each in self.limits.items() if each.until > now}
         return self.model_copy(update={"limits": limits})
 
+    def over(self, lasting: dict[str, int]) -> dict[str, int]:
+        """A limit for a while takes the place of one that lasts."""
+        return lasting | {pool: each.limit for pool, each in self.limits.items()}
+
     def paused_ms(self, now: float) -> int | None:
         return None if self.paused_at is None else max(round((now - self.paused_at) * 1000), 0)
 
@@ -56,6 +60,10 @@ def load_overrides() -> dict[str, int]:
 
 def load_temporary() -> Temporary:
     return _load(home() / _TEMPORARY, Temporary) or Temporary()
+
+
+def limits_in_force(now: float) -> dict[str, int]:
+    return load_temporary().at(now).over(load_overrides())
 
 
 def save_overrides(limits: Mapping[str, int]) -> None:

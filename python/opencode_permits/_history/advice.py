@@ -20,6 +20,15 @@ _LEAST_REFUSALS = 3
 # Raising the user's limit would only move the queue, if work already waits this share as long for
 # the machine or a provider.
 _NEXT_BOTTLENECK = 0.2
+_MORE_THAN_ONE_CORE = 1.2
+# How each program is told its number of workers. Cores alone do not show that it has any: tsc
+# keeps a second one busy with garbage collection.
+_WORKERS = {
+    **dict.fromkeys(("cargo", "make", "ninja", "cmake", "swift"), "-j"),
+    **dict.fromkeys(("jest", "vitest"), "--maxWorkers"),
+    **{"pytest": "-n", "go": "-p", "mvn": "-T", "bazel": "--jobs", "gradle": "--max-workers"},
+    **{"playwright": "--workers", "turbo": "--concurrency"},
+}
 
 
 class Suggestion(NamedTuple):
@@ -80,10 +89,18 @@ def _for_the_machine(top: Tally, commands: list[Tally]) -> Suggestion:
     text = f"Commands waited for the machine's {what}."
     if known := [each for each in commands if each.name != OTHER]:
         heaviest = max(known, key=lambda each: each.cpu_seconds if kind == "cpus" else each.most)
-        text += f" `{heaviest.name}` took the most: with fewer workers it would leave more room."
+        text += f" `{heaviest.name}` took the most."
+        if setting := _workers_setting(heaviest):
+            text += f" With fewer workers ({setting}) it would leave more room."
     if kind == "free-memory":
         text += " Other programs count too, so closing some would help."
     return Suggestion(top.name, text)
+
+
+def _workers_setting(command: Tally) -> str | None:
+    """None unless its program has workers, and it was seen to use more than one."""
+    is_parallel = command.cpu_seconds > _MORE_THAN_ONE_CORE * command.seconds
+    return _WORKERS.get(command.name.partition(" ")[0]) if is_parallel else None
 
 
 def _for_a_model(top: Tally, refusals: list[Tally]) -> Suggestion:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -13,6 +14,7 @@ from .._client.limits import config_query, usable_memory
 from .._config.document import Document
 from .._config.installed import Version, host_of, version_of
 from .._config.options import ANY_PROVIDER, Options, TurnOptions
+from .._config.overrides import limits_in_force, load_temporary
 from .._config.packages import is_path
 from .._config.paths import PACKAGE_VARIABLE, Host, plugin_folder
 from .._config.reading import Reading, read_here
@@ -24,7 +26,7 @@ from .._machine.turns import turn_limit
 from .._models.claims import Rule
 from .._models.local.loaded import Loaded
 from .._models.local.servers import discover
-from .._text import ago, printable
+from .._text import ago, printable, some
 from .._version import VERSION
 from .loading import Refused, Unanswered, load_in
 from .providers import configured, provider_named, unknown_keys
@@ -71,6 +73,14 @@ def findings(tell: Callable[[str], None]) -> Iterator[Finding]:
     if last_warning:
         yield last_warning
     yield from _sidecar(tell)
+    yield from _steered()
+
+
+def is_auto_on() -> bool:
+    """A config that cannot be read is a finding, and no ground for advice."""
+    with suppress(PermitsError):
+        return read_here().options().auto
+    return True
 
 
 def suggested_options() -> dict[str, Any]:
@@ -239,6 +249,17 @@ def _last_warning(reading: Reading | None) -> Finding | None:
             detail = f"{ago(age.total_seconds())}: {printable(_concealed(message, reading))}"
             return Finding("note", "last warning", detail)
     return None
+
+
+def _steered() -> Iterator[Finding]:
+    """What a person once set by hand may be what puzzles them now."""
+    with suppress(PermitsError):  # The sidecar cannot start then, and says why.
+        if paused_at := load_temporary().paused_at:
+            detail = f"all new work was paused {ago(time.time() - paused_at)}"
+            yield Finding("note", "pause", detail, "run `opencode-permits resume`")
+        if pools := list(limits_in_force(time.time())):
+            fix = "to go back to the options, run `opencode-permits limit POOL --reset`"
+            yield Finding("note", "limits", f"set by hand for {some(pools)}", fix)
 
 
 def _sidecar(tell: Callable[[str], None]) -> Iterator[Finding]:

@@ -1,11 +1,12 @@
 """What `explain` says of the memory and cores that a shell line would take."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from .._config.options import MachineOptions
+from .._config.options import Options
 from .._home import store_file
-from .._pools import BUDGET, CORES, FREE_MEMORY
+from .._ledger import PoolKey
+from .._pools import BUDGET, CORES, FREE_MEMORY, limit_in_words
 from .._store.store import ReadOnlyStore
 from .._text import duration
 from .costs import HEAVY_MEMORY, MB
@@ -14,9 +15,12 @@ from .kinds import kind_of
 from .system.checkouts import repository_of
 
 
-def explain_cost(options: MachineOptions, line: str) -> Iterator[str]:
-    if not options.is_on:
-        yield 'Memory and cores are not limited or measured here; {"auto": true} would do both.'
+def explain_cost(all_options: Options, overrides: Mapping[str, int], line: str) -> Iterator[str]:
+    if not (options := all_options.machine).is_on:
+        fix = (
+            ', since "machine" sets both to 0' if all_options.auto else '; {"auto": true} does both'
+        )
+        yield f"Memory and cores are not limited or measured here{fix}."
         return
     if not (identity := kind_of(line, str(Path.cwd()))).kind:
         yield "It is on the list of light commands, so it never waits for memory or cores."
@@ -36,11 +40,18 @@ def explain_cost(options: MachineOptions, line: str) -> Iterator[str]:
     )
     if cost.is_light:
         yield "That is light, so it never waits for memory or cores."
+
+    def takes(pool: PoolKey, configured: str) -> str:
+        return f"It takes the pool {pool} ({limit_in_words(pool, overrides, configured)})."
+
     if cost.memory >= HEAVY_MEMORY and options.memory == "auto":
-        yield f"It takes the pool {FREE_MEMORY} (what is free, less {options.reserve})."
+        yield takes(FREE_MEMORY, f"what is free, less {options.reserve}")
     elif cost.memory >= HEAVY_MEMORY and options.memory:
-        yield f"It takes the pool {BUDGET} ({options.memory})."
+        yield takes(BUDGET, str(options.memory))
     if cost.is_busy and options.cpus == "auto":
-        yield "It waits for cores only where it would otherwise time out."
+        if overrides.get(CORES):
+            yield takes(CORES, "no limit")
+        else:
+            yield "It waits for cores only where it would otherwise time out."
     elif cost.is_busy and options.cpus:
-        yield f"It takes the pool {CORES} ({options.cpus:g} cores)."
+        yield takes(CORES, f"{options.cpus:g} cores")

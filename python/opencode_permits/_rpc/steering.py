@@ -57,7 +57,7 @@ class Steering:
             self.temporary = current
             with suppress(PermitsError):  # The next sidecar would leave out what is over, too.
                 save_temporary(current)
-        scheduler.override(self._limits | {k: v.limit for k, v in current.limits.items()})
+        scheduler.override(current.over(self._limits))
         scheduler.pause_new_work(self._waits_for_resume if current.paused_at else None)
         scheduler.clock.cancel(self._next_look)
         if current.limits:

@@ -6,7 +6,7 @@ from ..._text import MARK, duration, printable, some
 from ..costs import MB
 from .job import Job
 
-_ADVICE = "Try fewer workers or a smaller part of the work, or look for a leak."
+_ADVICE = "Try a smaller part of the work, or fewer workers if it has any, or look for a leak."
 
 
 def stopped(job: Job) -> str:

@@ -129,6 +129,8 @@ def _note(scheduler: Scheduler, reasons: Reasons, stage: Stage) -> _Noted:
 def _entry_row(key: str, noted: _Noted, now: float) -> EntryRow:
     work, about = noted.stage.work, noted.stage.work.about
     since = noted.stage.queued if noted.granted is None else noted.granted
+    grants = [stage.granted for stage in work.stages if stage.granted is not None]
+    has_started = work.admitted and grants and not work.wait
     return EntryRow(
         key=key,
         id=work.id,
@@ -140,6 +142,7 @@ def _entry_row(key: str, noted: _Noted, now: float) -> EntryRow:
         pools=[ClaimRow(name=name, limit=limit, weight=n) for name, limit, n in noted.claims],
         ticket=work.ticket,
         age_ms=round((now - since) * 1000),
+        ran_ms=max(round((now - max(grants)) * 1000), 0) if has_started else None,
         expires_in_ms=None if noted.ends is None else round((noted.ends - now) * 1000),
         waiting_for=[pool.key for pool in noted.blocked_by],
         title=about.title,

@@ -48,7 +48,10 @@ class EntryRow(Answer):
     ticket: float
     age_ms: int
     """Since the grant, or for a waiter since it joined the line."""
+    ran_ms: int | None = if_any()
+    """Since its work started, which may have waited for more after this grant."""
     expires_in_ms: int | None
+    """Until a lease lapses if it is not renewed, or until a waiter times out."""
     waiting_for: list[str]
     title: str | None = if_any()
     """Its session's title, or its subagent's description."""
