@@ -96,7 +96,7 @@ def test_names_beyond_the_bound_are_counted_together(file):
         ([wait("step", 60, limit=3)], '"tool": {"concurrency": 6}'),
         ([wait("pool:builds", 60)], '"concurrency": 2'),
         ([wait("requests:p/m", 60)], '"models": {"p/m": {"concurrency": "adaptive"}}'),
-        ([wait("pause:machine", 60, "override")], "opencode-permits resume"),
+        ([wait("pause:machine", 60)], "opencode-permits resume"),
         ([wait("requests:p", 60, "override")], "opencode-permits limit requests:p --reset"),
     ],
 )

@@ -199,6 +199,17 @@ async def test_a_limit_for_a_while_outlasts_the_sidecar_and_then_gives_way(
     assert machine.clock.next_alarm() is None
 
 
+@pytest.mark.parametrize(("limit", "at_once"), [(1500, 2), (None, 4)])
+@on_a_loop
+async def test_a_budget_that_is_set_by_hand_holds_under_auto_too(limit, at_once):
+    computer, build = Computer(), Program(700, seconds=20)
+    shim = computer.shim(machine={"memory": "auto"})
+    await computer.finish([computer.run(shim, "make", build)])
+    call(computer.machine, "pool.limit", name="memory:machine", limit=limit)
+    await computer.finish(jobs := computer.run_many(shim, 4, build, "make"))
+    assert computer.most_at_once(jobs) == at_once
+
+
 @pytest.mark.parametrize(("ignores_term", "fate"), [(False, "stopped"), (True, "killed")])
 @on_a_loop
 async def test_only_a_leftover_can_be_stopped_and_its_model_is_told(ignores_term, fate):

@@ -8,7 +8,6 @@ import psutil
 
 from .._machine.trees import Tree
 from .._pools import parse
-from .._scheduler.pausing import PAUSE
 from .._text import printable
 
 Json = dict[str, Any]
@@ -97,7 +96,7 @@ def _work_of(entry: Json) -> object:
 
 def is_worth_showing(pool: Json) -> bool:
     """Every session has a pool for its step, and the rows of its calls already say all about it."""
-    if pool["name"] == PAUSE:  # It has a line of its own.
+    if parse(pool["name"]).kind == "pause":  # It has a line of its own.
         return False
     return pool.get("shortName") not in ("step", "new-command", "cpus:kind") or pool["overridden"]
 

@@ -6,10 +6,9 @@ from pathlib import PurePath
 from rich.console import ConsoleDimensions, Group, RenderableType
 from rich.text import Text
 
-from .._history.estimates import roughly
 from .._history.tables import shortened, table
 from .._machine.trees import Tree
-from .._scheduler.pausing import PAUSE
+from .._pools import parse
 from .._text import duration, printable, some
 from .rows import Json, Listing, Row, command_of, fullness, is_worth_showing, leftovers_of, rows_of
 
@@ -41,7 +40,8 @@ def _pause(listing: Listing) -> list[str]:
 
 
 def _job_line(job: Json) -> str:
-    left = f"; {roughly(job['estimateSeconds'])} to go" if "estimateSeconds" in job else ""
+    seconds = job.get("estimateSeconds")
+    left = "" if seconds is None else f"; about {seconds:.0f} s to go"
     return "  {}  in {}, pid {}, {}, for {}".format(*_job(job)) + left
 
 
@@ -51,7 +51,7 @@ def _pool_lines(pool: Json, listing: Listing) -> Iterator[str]:
     if "note" in pool:
         yield f"    {pool['note']}"
     if pool["overridden"]:
-        more = f" for {duration(left)} more" if (left := pool.get("overrideEndsInMs")) else ""
+        more = f", for {duration(left)} more" if (left := pool.get("overrideEndsInMs")) else ""
         yield f"    set with `opencode-permits limit`, in place of the configured limits{more}"
         return
     askers: dict[int, dict[str, None]] = {}
@@ -101,8 +101,8 @@ def top_frame(
     waits = {row["pool"]: row for row in stats["waits"]}
     # A pool that has just emptied is gone from the ledger, but its waits are still of interest.
     live = {_short_name(pool) for pool in listing["pools"]}
-    idle = [{"name": name, "used": 0, "limit": None, "waiting": 0} for name in waits.keys() - live]
-    idle = [pool for pool in idle if pool["name"] != PAUSE]
+    gone = (name for name in waits.keys() - live if parse(name).kind != "pause")
+    idle = [{"name": name, "used": 0, "limit": None, "waiting": 0} for name in gone]
     pools = sorted(pools + idle, key=lambda pool: (-pool["waiting"], -pool["used"], pool["name"]))
     sections = [
         (
@@ -168,13 +168,15 @@ def _usual(row: Row) -> str:
 
 
 def _waiting(row: Row) -> list[str]:
-    left = row.entry.get("estimateSeconds")
+    reason, left = row.reason, "-"
+    if "estimateSeconds" in row.entry:  # It ends the reason, where a narrow screen would cut it.
+        reason, _, left = reason.removesuffix(" to go").rpartition("; ")
     return [
         *_names(row),
         str(row.entry.get("place", "-")),
-        row.reason if left is None else row.reason.rpartition("; ")[0],
+        reason,
         duration(row.age_ms),
-        "-" if left is None else roughly(left).replace("about ", "~").replace("under ", "<"),
+        left.replace("about ", "~").replace("under ", "<"),
     ]
 
 

@@ -50,7 +50,7 @@ def _machine_wide(options: Options) -> list[str]:
     made = {
         "subagent:machine": subagent and subagent.scope == "machine",
         FREE_MEMORY: memory == "auto",
-        BUDGET: memory and memory != "auto",
+        BUDGET: memory,
         CORES: options.machine.cpus,
     }
     return [TURNS, *(pool for pool, is_made in made.items() if is_made)]

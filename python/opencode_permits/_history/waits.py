@@ -118,7 +118,7 @@ def _set_by(pool: Pool[Stage]) -> str:
         return "sidecar"
     if kind in MODEL_KINDS and room.ceiling is not None:
         return "provider"
-    if pool.override is not None or kind == "pause":
+    if pool.override is not None:
         return "override"
     if kind in MACHINE_KINDS:
         return "machine"

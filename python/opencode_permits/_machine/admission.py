@@ -60,7 +60,9 @@ class MachinePools:
         self._costs = Costs(store)
         self.survey = Survey()
         self._helpers = Helpers()
-        self._commands = Commands(self._costs, self.survey)
+        self._commands = Commands(
+            self._costs, self.survey, lambda: bool(scheduler.overrides.get(BUDGET))
+        )
         self._projects: set[Project] = set()
         self.guard = Guard(scheduler, store, self._costs, source, self.survey, anyone=self)
         self.leftovers = Leftovers(self.guard, self._clock, source, audience=self)

@@ -90,7 +90,7 @@ class Command:
         unseen = self.run.first_seen is None and self.run.over_at - self.run.began >= 1
         return None if unseen else self.run.cost
 
-    def weigh(self, now: float, survey: Survey) -> bool:
+    def weigh(self, now: float, survey: Survey, *, has_budget: bool) -> bool:
         """Work out `weight` and `claims` again. True if the claims have changed."""
         run, expected, before = self.run, self.kind.expected, self.claims
         over_at = run.over_at if run else None
@@ -106,18 +106,19 @@ class Command:
         elif run is None and self.kind.is_untried:
             self.claims = (Claim(NewKind(self.kind.pool), None),)
         else:
-            claims = *self._memory_claims(now), *self._core_claims(survey)
+            claims = *self._memory_claims(now, has_budget), *self._core_claims(survey)
             self.claims = tuple(claim for claim in claims if claim.pool not in self.excused_from)
         return self.claims != before
 
-    def _memory_claims(self, now: float) -> Claims:
+    def _memory_claims(self, now: float, has_budget: bool) -> Claims:
         memory = self.project.options.machine.memory
         if not isinstance(memory, str) or self.kind.expected.memory < HEAVY_MEMORY:
             return ()
         weight = megabytes(self.weight.memory)
         alone = self.alone and not (self.run and self.run.has_settled(self.kind.usual, now))
         if memory == "auto":
-            return (Claim(FREE_MEMORY, None, weight, alone),)
+            budget = (Claim(BUDGET, 0, weight),) if has_budget else ()
+            return Claim(FREE_MEMORY, None, weight, alone), *budget
         return (Claim(BUDGET, megabytes(size_in_bytes(memory)), weight, alone),)
 
     def _core_claims(self, survey: Survey) -> Claims:

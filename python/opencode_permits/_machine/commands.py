@@ -1,6 +1,6 @@
 """Every command that is queued, running or lingering, by kind, and what each teaches at its end."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import inf
 
 from .._scheduler import Id, Timing, Work
@@ -18,13 +18,16 @@ _MOST_TRIALS, _ROOM_FOR_A_TRIAL = 4, 2e9
 
 
 class Commands:
-    def __init__(self, costs: Costs, survey: Survey) -> None:
+    def __init__(self, costs: Costs, survey: Survey, has_budget: Callable[[], bool]) -> None:
+        """`has_budget` says if a person has set a budget, which holds under "auto" too."""
         self.started: dict[Id, Command] = {}
         self.queued: dict[Work, Command] = {}
         self.survey = survey
         self.crowding = 1.0
         """About how many times as long a busy command takes as it would by itself."""
         self._costs = costs
+        self._has_budget = has_budget
+        self._had_budget = False
         self._kinds: dict[Name, Kind] = {}
         self._members: dict[Kind, set[Command]] = {}
 
@@ -61,7 +64,7 @@ class Commands:
         self.weigh(command, now)
 
     def weigh(self, command: Command, now: float) -> bool:
-        return command.weigh(now, self.survey)
+        return command.weigh(now, self.survey, has_budget=self._has_budget())
 
     def timing(self, work: Work, name: Name) -> Timing | None:
         command, done = self.of(work), None if work.admitted else 0.0
@@ -110,7 +113,8 @@ class Commands:
                     self.survey.rest = total([self.survey.rest, run.use])
                     self._finish(command)
         # There may be very many waiters, and each weighs only what is expected of its kind.
-        due = set(self.started.values())
+        due = set(self if self._has_budget() != self._had_budget else self.started.values())
+        self._had_budget = self._has_budget()
         for kind, members in self._members.items():
             was_untried = kind.is_untried
             kind.is_untried = was_untried and any(member.is_trial for member in members)

@@ -46,6 +46,8 @@ def explain_cost(all_options: Options, overrides: Mapping[str, int], line: str) 
 
     if cost.memory >= HEAVY_MEMORY and options.memory == "auto":
         yield takes(FREE_MEMORY, f"what is free, less {options.reserve}")
+        if overrides.get(BUDGET):
+            yield takes(BUDGET, "no limit")
     elif cost.memory >= HEAVY_MEMORY and options.memory:
         yield takes(BUDGET, str(options.memory))
     if cost.is_busy and options.cpus == "auto":

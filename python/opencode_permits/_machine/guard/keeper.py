@@ -166,10 +166,11 @@ class Guard:
         if reading is None or not isinstance(memory, str):
             return inf
         if memory == "auto":
-            return self._limit(FREE_MEMORY, reading.usable(options.reserve)) - reading.used
+            free = self._limit(FREE_MEMORY, reading.usable(options.reserve)) - reading.used
+            return min(free, self._limit(BUDGET, inf) - self._survey.memory)
         return self._limit(BUDGET, size_in_bytes(memory)) - self._survey.memory
 
-    def _limit(self, pool: str, configured: int) -> float:
+    def _limit(self, pool: str, configured: float) -> float:
         override = self._scheduler.overrides.get(pool)
         return configured if override is None else override * MB or inf
 
