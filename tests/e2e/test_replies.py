@@ -81,6 +81,20 @@ def test_every_spent_window_is_waited_out_and_no_step_is_done_twice(line, start,
     assert {len(model.of(children[name])) for name in WINDOW} == {3}
 
 
+def test_a_later_reset_fails_with_a_note_for_the_person_and_the_parent(line, start, model):
+    # opencode gives up at once on these, or can be told to make its own attempts quickly.
+    names = ["codex", "zai", "forbidden", *(["go"] if line is V2 else ["codex-stream", "minimax"])]
+    host = start(line, AUTO, **apart(model, names))
+    quickly = {name: [("retry-after-ms", "1")] for name in ("codex", "zai")}
+    steps = {name: spent_for(9000, WINDOW[name], quickly.get(name, ())) for name in names}
+    prompt = model.script([host.subagent(model.script(steps[name]), name) for name in names])
+    host.turn(prompt)
+    for result in model.results(prompt):
+        assert "maxWait" in result.partition("sage limit")[2]
+    session = host.turn(model.script(spent_for(9000, WINDOW["forbidden"])))
+    assert "maxWait" in host.transcript(session).partition("reached your usage limit")[2]
+
+
 @pytest.mark.parametrize("name", ["codex-stream", "minimax"])
 def test_v1_waits_out_a_window_that_its_last_attempt_meets(start, model, name):
     host, window = start(V1, AUTO), spent_for(1, WINDOW[name])
@@ -142,6 +156,9 @@ def test_v2_reads_a_websockets_frames(start, model, tmp_path):
         assert "finished well" in host.transcript(host.turn(model.script(window)))
         failure, success = until(lambda: (both := spy.heard("_host.finish"))[1:] and both)
         [answer] = [each for each in spy.heard("_host.update") if each["fact"].get("responding")]
+
+        later = host.turn(model.script(spent_for(9000, WINDOW["codex"])))
+        assert "maxWait" in host.transcript(later)
 
     assert {exchange.path for exchange in model.exchanges} == {"websocket"}
     assert failure["outcome"]["status"] == 429
