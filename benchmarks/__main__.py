@@ -10,6 +10,7 @@ from . import (
     models,
     order,
     precache,
+    providers,
     quick_work,
     real_work,
     shared,
@@ -25,6 +26,7 @@ OTHERS = [models.shared_cache, tokens.estimates, turns.turn_memory, crowds.resta
 OTHERS += [precache.prefix, precache.llama_cache, precache.anthropic_cache, precache.big_tree]
 OTHERS += [learning.hidden_caps, learning.without_the_plugin, learning.moving_cap]
 OTHERS += [learning.quota, learning.outages, learning.llama_auto]
+OTHERS += [learning.long_answers, providers.no_cap, providers.plan_reset]
 OTHERS += [order.subagent_gaps, order.one_question, history.report]
 OTHERS += [machine.nine_runs, machine.outside_program, machine.cpu_bound, machine.light_burst]
 OTHERS += [machine.watching, real_work.real_work, real_work.no_harm, real_work.days_mix]

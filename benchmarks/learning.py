@@ -69,6 +69,34 @@ def hidden_caps(caps=(1, 3, 8)):
         yield from side_by_side(measure, cases)
 
 
+def long_answers():
+    """A hidden cap of 3 with answers of 15 s, and then one that rises from 2 to 10."""
+
+    def hidden(line):
+        with lab() as it:
+            plan, finished, took = twelve_subagents(
+                it, warm_host(it, AUTO, line), 3, "bare-429", 15
+            )
+        least = (36 // 3 + 2) * 15  # and the parent's two requests
+        yield (
+            f"{line.line}, cap 3: {finished} finish in {took:.0f} s, {took / least:.2f}x the least"
+            f" possible (goal: 1.25x); {plan.refused_after_the_opening_burst()} later refusals (6)"
+        )
+
+    def rising(line):
+        with lab() as it:
+            host = warm_host(it, AUTO, line)
+            plan = Plan(it.model, 2, seconds=15)
+            turn = host.begin(subagents(host, it.model, count=16, requests=200)[0])
+            until(lambda: plan.refused_after_the_opening_burst() >= 2, 200)
+            plan.cap, rose = 10, time.time()
+            took = until(lambda: [at for at, level in plan.levels if level >= 8], 300)[0] - rose
+            host.interrupt(turn.session)
+        yield f"{line.line}: from 2 to 10 just after a probe, at 8 after {took:.0f} s (goal: 90)"
+
+    yield from side_by_side(lambda case, line: case(line), product((hidden, rising), LINES))
+
+
 def without_the_plugin():
     def measure(line, shape):
         with lab() as it:
