@@ -21,7 +21,7 @@ _WEAK_PAUSE, _BURST_PAUSE, _FIRM_PAUSE, _LONGEST_PAUSE = 2.0, 5.0, 45.0, 500.0
 _BACKOFF = 3
 # With long answers, a pause of seconds would make every request a probe. So a limit that has held
 # against probes is left alone for about this many answers.
-_ANSWERS_IN_PAUSE = 12
+_ANSWERS_IN_PAUSE = 10
 # A probe that ends the other requests is dear, so it is rare and must be answered in full.
 _PAUSE_AFTER_LOSS = 600.0
 CRASH, OVERFLOW = "a crash", "an overflow"
