@@ -11,7 +11,7 @@ from tests.harness.prompt_cache import NOTES, AnthropicCache, shared_share
 
 from .lab import lab
 
-ON = {"precache": {"files": ["notes.md"]}}
+ON = {"auto": False, "precache": {"files": ["notes.md"]}}
 AGENTS = "general", "explore"
 # As many rules as a .gitignore that was made from a template.
 RULES = "*.log\n" + "".join(f"*.kind{n}\ncache{n}/\n/local{n}\n" for n in range(50))

@@ -8,7 +8,7 @@ from .lab import lab
 from .speed import acquire, dial, frame, timed
 
 HOLDERS, WAITERS, SECONDS = 40, 1000, 20
-OPTIONS = {"pools": {"builds": {"concurrency": HOLDERS, "commands": ["cargo *"]}}}
+OPTIONS = {"auto": False, "pools": {"builds": {"concurrency": HOLDERS, "commands": ["cargo *"]}}}
 
 
 async def shim(socket, hand_offs):

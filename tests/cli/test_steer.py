@@ -34,7 +34,7 @@ def test_status_without_a_sidecar_starts_none(sidecar):
 
 def test_status_has_one_row_for_each_call_with_its_title_place_and_reason(running):
     shim = running.connect()
-    options = {"pools": {"builds": {"concurrency": 1, "commands": ["cargo *"]}}}
+    options = {"auto": False, "pools": {"builds": {"concurrency": 1, "commands": ["cargo *"]}}}
     shim.call("_host.attach", project="/app", options=options, ancestors=[])
     for n, (title, command) in enumerate([("Fix it", "cargo test"), ("Ship it", "cargo build")]):
         fact = {"kind": "call", "lineage": [f"ses_{n}"], "tool": "shell", "command": command}
@@ -70,6 +70,7 @@ def test_status_gives_the_pid_and_memory_of_what_runs(running, probe):
 
 OPTIONS = validate(
     {
+        "auto": False,
         "pools": {"builds": {"tools": ["a"]}, "browser": {"tools": ["b"], "scope": "project"}},
         "models": {"zai": {"concurrency": 1}},
         "subagent": {},

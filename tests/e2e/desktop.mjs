@@ -13,7 +13,8 @@ const client = {
   tui: { showToast: async () => {} },
   app: { log: async () => {} },
 };
-const hooks = await server({ client, directory: process.cwd() }, { tool: { concurrency: 2 } });
+const options = { auto: false, tool: { concurrency: 2 } };
+const hooks = await server({ client, directory: process.cwd() }, options);
 
 await Promise.all(
   commands.map(async (command, n) => {

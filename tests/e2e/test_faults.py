@@ -45,7 +45,7 @@ def newer_shim(sidecar, folder):
     manifest = json.loads((folder / "package.json").read_text())
     (folder / "package.json").write_text(json.dumps(manifest | {"version": "99.0.0"}))
     options = ONE | {"sidecar": {"command": str(sidecar.command)}}
-    return {"plugins": [{"package": str(folder), "options": options}]}
+    return {"plugins": [V2.entry(str(folder), options)[1]]}
 
 
 @pytest.mark.parametrize("fault", ["killed", "stopped", "upgraded", "state folder removed"])

@@ -17,6 +17,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 import psutil
 
 from .binaries import opencode
+from .options import written
 from .wait import until
 
 MCP_SERVER = [sys.executable, str(Path(__file__).with_name("mcp_server.py"))]
@@ -103,7 +104,7 @@ class Server:
 
 
 class Host:
-    """One project on a server. `options=None` leaves the plugin out."""
+    """One project on a server. `options=None` leaves the plugin out. See also options.py."""
 
     def __init__(self, server, sidecar, url, options, /, **config):
         self.server = server
@@ -188,7 +189,8 @@ class V2(Host):
 
     @staticmethod
     def entry(path, options):
-        return "plugins", {"package": path, "options": options}
+        options = written(options)
+        return ("plugins", {"package": path, "options": options}) if options else ("plugin", path)
 
     @staticmethod
     def mcp(code_mode):
@@ -265,7 +267,8 @@ class V1(Host):
 
     @staticmethod
     def entry(path, options):
-        return "plugin", [path, options]
+        options = written(options)
+        return "plugin", [path, options] if options else path
 
     @staticmethod
     def mcp(code_mode):

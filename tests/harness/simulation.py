@@ -15,6 +15,8 @@ from opencode_permits._scheduler import Clock, Scheduler
 from opencode_permits._sidecar.lifecycle import wire
 from opencode_permits._store.store import Store
 
+from .options import written
+
 FOR_EVER_MS = 10**9
 PID = 100
 
@@ -140,7 +142,7 @@ class Shim(Peer):
         self.configure(options)
 
     def configure(self, options):
-        options = {"lease": {"ttlMs": FOR_EVER_MS}, **options}
+        options = {"lease": {"ttlMs": FOR_EVER_MS}, **written(options)}
         about = {"project": "/project", "ancestors": self.ancestors, "pid": PID}
         self.call("_host.attach", options=options, **about)
 

@@ -12,6 +12,7 @@ import psutil
 
 from tests.harness.binaries import opencode
 from tests.harness.freeze import freeze
+from tests.harness.options import written
 from tests.harness.wait import until
 
 HERE = Path(__file__).parent
@@ -38,7 +39,7 @@ class Driver:
         inside=(),
     ):
         self.language = language
-        settings = {"ttl": ttl, "clockStep": clock_step, "options": dict(options)}
+        settings = {"ttl": ttl, "clockStep": clock_step, "options": written(dict(options))}
         if not builds:
             settings["command"] = str(sidecar.command)
         if on_unavailable:

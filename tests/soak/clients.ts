@@ -85,7 +85,7 @@ function crash(link, name) {
 
 async function client(name) {
   const link = new Link(name);
-  link.configure(options);
+  link.configure({ auto: false, ...options });
   await link.ready();
   const caller = async () => {
     while (seen.granted < acquisitions && !seen.stuck && !seen.failed) {

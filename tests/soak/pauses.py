@@ -21,7 +21,7 @@ from tests.harness.probe import Probe
 from tests.harness.sidecar import Sidecar, recovery_pause
 from tests.harness.wait import until
 
-OPTIONS = {"machine": {"memory": "150MB"}}
+OPTIONS = {"auto": False, "machine": {"memory": "150MB"}}
 # Without a release, a pause would last for 40 s.
 PATIENCE = 10
 
