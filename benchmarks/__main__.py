@@ -6,6 +6,7 @@ from . import (
     guard,
     history,
     learning,
+    local,
     machine,
     models,
     order,
@@ -33,7 +34,7 @@ OTHERS += [machine.watching, real_work.real_work, real_work.no_harm, real_work.d
 OTHERS += [real_work.real_work_estimates]
 OTHERS += [guard.outgrown, guard.late_growers, guard.runaway, guard.bystanders]
 OTHERS += [quick_work.quick_work, quick_work.formatters, quick_work.searches]
-OTHERS += [bursts.burst_floor, *shared.ALL]
+OTHERS += [bursts.burst_floor, *shared.ALL, *local.ALL]
 BY_NAME = {measure.__name__: measure for measure in SPEED + OTHERS}
 
 names = list(BY_NAME) if sys.argv[1:] == ["all"] else sys.argv[1:]

@@ -28,6 +28,8 @@ type Frame = NonNullable<Part> & {
 // Nearly every frame is only a piece of the answer, and this spares parsing it.
 const WORTH_PARSING =
   /(_tokens|Tokens|TokenCount)"|"error"(?!\s*:\s*null)|"status_code"\s*:\s*[1-9]|"rate_limits"/;
+// In OpenAI's two protocols and Anthropic's. Within an answer's text, the quotes would be escaped.
+const CALLS_A_TOOL = /"tool_calls"\s*:\s*\[\s*\{|"type"\s*:\s*"(function_call|tool_use)"/;
 const COUNT_NAME = /^\w{1,40}(_tokens|Tokens|TokenCount)$/;
 const COUNT_BOUND = 1e9;
 export const ERROR_BOUND = 4000;
@@ -49,6 +51,7 @@ export class Scanner {
   #plain: boolean | undefined;
   #unread = "";
   #inErrorEvent = false;
+  #callsTools: true | undefined;
 
   /** Unless the response's status was `ok`, its whole body is the error. A WebSocket has none. */
   constructor({ ok, status, headers } = new Response()) {
@@ -88,7 +91,7 @@ export class Scanner {
       for (const line of this.#unread.split("\n")) this.#readLine(line);
     }
     this.#unread = "";
-    const reply = { usage: this.#usage, error: this.error };
+    const reply = { usage: this.#usage, callsTools: this.#callsTools, error: this.error };
     if (reply.error === undefined) return reply;
     return { ...reply, status: this.#status, headers: this.headers };
   }
@@ -103,6 +106,7 @@ export class Scanner {
 
   /** False if `text` is not worth parsing, or is not JSON. */
   #readJson(text: string): boolean {
+    if (CALLS_A_TOOL.test(text)) this.#callsTools = true;
     const parsed = WORTH_PARSING.test(text) ? parse(text) : undefined;
     for (const frame of [parsed].flat()) if (frame) this.#readFrame(frame);
     return parsed !== undefined;

@@ -55,8 +55,12 @@ class CommandNotFoundError(PermitsError):
     """The command that was given to `run` does not exist."""
 
 
-class NotLoadedError(PermitsError):
-    """A model server could tell what it has loaded, but has not loaded the model."""
+class ServerDownError(PermitsError):
+    """Nothing listens at a model server's address."""
+
+
+class UnknownServerError(PermitsError):
+    """A model server has none of the pages that would say what it has loaded."""
 
 
 class RpcError(PermitsError):

@@ -119,6 +119,8 @@ class Reply(Model):
 
     usage: dict[str, Count] = Field(default={})
     """The counts of the response's `usage`, flattened."""
+    calls_tools: bool = False
+    """The answer calls a tool, so its conversation will be back."""
     error: Annotated[str, Field(max_length=4000)] | None = None
     status: Count | None = None
     """Of an error that came in place of an answer, and not mid-stream."""

@@ -99,6 +99,14 @@ class WarmUp(Prefixed):
     kind = "warm-up"
 
 
+class LocalTurn(Prefixed):
+    """Closed while requests wait in the line of a local model server."""
+
+    __slots__ = ()
+    kind = "server"
+    gives_way = True
+
+
 class Requests(Prefixed):
     __slots__ = ()
     kind = "requests"
@@ -214,7 +222,9 @@ def is_within(pool: str, name: str) -> bool:
 
 
 MACHINE_KINDS = frozenset({"memory", "free-memory", "cpus"})
-MODEL_KINDS = frozenset({"requests", "tokens", "requests-per-minute", "tokens-per-minute"})
+MODEL_KINDS = frozenset(
+    {"server", "requests", "tokens", "requests-per-minute", "tokens-per-minute"}
+)
 
 
 class Parts(NamedTuple):

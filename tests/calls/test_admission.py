@@ -208,7 +208,9 @@ async def test_a_listener_that_fails_stops_no_grant():
 @on_a_loop
 async def test_a_discovered_limit_moves_without_changing_any_waiter(monkeypatch):
     loaded = {"m": Capacity(10**6, 1)}
-    monkeypatch.setattr(model_servers, "discover", lambda _, model, __: Loaded(loaded[model]))
+    monkeypatch.setattr(
+        model_servers, "discover", lambda _, model, __, **___: Loaded(loaded[model])
+    )
     shim, heard = Shim({"models": {"p": {"concurrency": "auto"}}}), []
     first, *rest = (shim.request([f"s{n}"]) for n in range(6))
     await first

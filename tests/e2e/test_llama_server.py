@@ -70,4 +70,4 @@ def test_a_router_is_asked_without_loading_a_model(sidecar, tmp_path):
         assert (doctor()["detail"], states()[0]) == ("4096 tokens and 4 slots", "unloaded")
         router.ask("/models/load", {"model": "one"})
         until(lambda: states() == ["loaded"] * 2)
-        assert discover(router.url, "one") == ((4096, 4), True)
+        assert discover(router.url, "one").one_of_several

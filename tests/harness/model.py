@@ -16,6 +16,7 @@ class ScriptedModel:
     def __init__(self):
         self.exchanges = []
         self.pages = {}  # what GET answers, by path
+        self.page_headers = {}
         self.fetched = []
         # Tests replace this to stand between each request and its script.
         self.serve = self.follow_script
@@ -37,6 +38,8 @@ class ScriptedModel:
                 model.fetched.append(self.path)
                 page = model.pages.get(self.path.partition("?")[0])
                 self.send_response(404 if page is None else 200)
+                for name, value in model.page_headers.items():
+                    self.send_header(name, value)
                 self.end_headers()
                 self.wfile.write(json.dumps(page).encode())
 

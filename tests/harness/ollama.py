@@ -12,13 +12,13 @@ from .llama import MODEL
 from .wait import until
 
 PROGRAM = CACHE / "ollama/bin/ollama"
-_MODELFILE = '''FROM {}
-TEMPLATE """{{{{ .Tools }}}}{{{{ range .Messages }}}}<|im_start|>{{{{ .Role }}}}
-{{{{ .Content }}}}{{{{ range .ToolCalls }}}}{{"name": "{{{{ .Function.Name }}}}"}}{{{{ end }}}}<|im_end|>
-{{{{ end }}}}<|im_start|>assistant
-"""
-PARAMETER num_thread 1
-'''
+# Ollama refuses tools to a model whose template has no place for them.
+_TEMPLATE = (
+    "{{ .Tools }}{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}"
+    '{{ range .ToolCalls }}{"name": "{{ .Function.Name }}"}{{ end }}<|im_end|>\n'
+    "{{ end }}<|im_start|>assistant\n"
+)
+_MODELFILE = f'FROM ./weights.gguf\nTEMPLATE """{_TEMPLATE}"""\nPARAMETER num_thread 1\n'
 
 
 class Ollama:
@@ -33,10 +33,10 @@ class Ollama:
             self._process = psutil.Popen([PROGRAM, "serve"], env=env, stdout=output, stderr=output)
         until(lambda: "Listening on" in self.log.read_text(), 60, what=self.log.read_text)
         weights = MODEL.read_bytes()
+        (folder / "Modelfile").write_text(_MODELFILE)
         # Ollama takes two names for the same weights as one model, so the last weight differs.
         for name, content in (("m", weights), ("other", weights[:-4] + b"\0\0\0\1")):
             (folder / "weights.gguf").write_bytes(content)
-            (folder / "Modelfile").write_text(_MODELFILE.format(folder / "weights.gguf"))
             create = [PROGRAM, "create", name, "-f", folder / "Modelfile"]
             subprocess.run(create, env=env, check=True, capture_output=True)
 

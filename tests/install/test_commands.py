@@ -102,6 +102,11 @@ def test_doctor_gives_a_fix_for_each_fault(sidecar, model):
     assert "8192 tokens and 4 slots" in report
     validate(json.loads(done.stdout)["suggested"])
 
+    model.pages = {"/api/ps": {"models": [{"name": "m", "context_length": 4096}]}}
+    report = sidecar.cli("doctor", env={"PATH": str(sidecar.folder / "bin")}).stdout
+    assert "4,096 tokens" in report
+    assert "OLLAMA_CONTEXT_LENGTH" in report
+
 
 def test_precache_shows_the_block_as_text(sidecar):
     project = sidecar.folder / "app"

@@ -229,7 +229,7 @@ async def test_a_budget_applies_once_the_cache_has_overflowed_and_while_its_size
     monkeypatch, tmp_path
 ):
     loaded = [Loaded(Capacity(5000, 4))]
-    monkeypatch.setattr(model_servers, "discover", lambda *_: loaded[0])
+    monkeypatch.setattr(model_servers, "discover", lambda *_, **__: loaded[0])
 
     async def at_once(shim):
         requests = await burst(shim, 6, "t")
@@ -250,10 +250,10 @@ async def test_a_budget_applies_once_the_cache_has_overflowed_and_while_its_size
 
 @on_a_loop
 async def test_one_probe_that_fails_does_not_lift_a_local_servers_limit(monkeypatch):
-    def busy(*_):
+    def busy(*_, **__):
         raise PermitsError("timed out")
 
-    monkeypatch.setattr(model_servers, "discover", lambda *_: Loaded(Capacity(5000, 2)))
+    monkeypatch.setattr(model_servers, "discover", lambda *_, **__: Loaded(Capacity(5000, 2)))
     shim = Shim({"auto": True})
     await shim.request(["first"])
     await shim.pass_time(2)

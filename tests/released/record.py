@@ -39,7 +39,7 @@ async def learn(file):
     quota["x-ratelimit-reset-requests"] = "60s"
     answer(shim, *await burst(shim, 1, provider="q"), headers=quota)
 
-    model_servers.discover = lambda *_: Loaded(Capacity(5000, 4))
+    model_servers.discover = lambda *_, **__: Loaded(Capacity(5000, 4))
     local = computer.shim(auto=True)
     local.finish(await after(local.request(["l"], provider="local")), error=json.dumps(OVERFLOW))
 

@@ -77,6 +77,12 @@ def test_under_an_error_status_the_body_is_the_error(scan):
     assert scan("é" * 5000, 500) == {"usage": {}, "error": "é" * 4000, "status": 500, "headers": {}}
 
 
+def test_a_tool_call_is_noticed_and_talk_of_one_is_not(scan):
+    call = {"choices": [{"delta": {"tool_calls": [{"index": 0}]}}]}
+    talk = {"choices": [{"delta": {"content": json.dumps(call), "tool_calls": []}}]}
+    assert [scan(data(frame)).get("callsTools") for frame in (call, talk)] == [True, None]
+
+
 def test_geminis_usage(scan):
     usage = {"promptTokenCount": 70, "candidatesTokenCount": 5}
     assert scan(data({"candidates": [], "usageMetadata": usage})) == {"usage": usage}

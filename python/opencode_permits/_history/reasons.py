@@ -16,6 +16,7 @@ _PHRASES: dict[type[PoolKey], str] = {
     pools.Step: "a slot among its session's tool calls",
     pools.SubagentSlots: "a subagent slot",
     pools.WarmUp: "its prompt to be cached",
+    pools.LocalTurn: "its turn at {}",
     pools.Requests: "a request slot at {}",
     pools.Closed: "a request slot at {}",
     pools.Retry: "a request slot at {}",

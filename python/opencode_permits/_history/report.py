@@ -46,6 +46,7 @@ def build(archive: Archive, since: float, now: float) -> Row:
         "commands": _commands(topics["command"]),
         "guard": _guard(topics["guard"]),
         "refusals": _refusals(topics["refusal"], topics["retry"]),
+        "servers": [_server(same) for same in _most(_by_name(topics["server"]).values(), _times)],
         "limits": [_limit(same) for same in _most(_by_name(topics["limit"]).values(), _times)],
         "reclaims": [
             {"pool": each.name, "reason": each.reason, "count": each.times}
@@ -103,6 +104,12 @@ def _refusals(refusals: list[Tally], retries: list[Tally]) -> list[Row]:
         }
         for same in _most(_by_name(refusals).values(), _times)
     ]
+
+
+def _server(same: list[Tally]) -> Row:
+    cached = _times(same, "cached")
+    tokens = {"promptTokens": cached + _times(same, "read"), "cachedTokens": cached}
+    return {"model": same[0].name, **tokens, "swaps": _times(same, "swap")}
 
 
 def _limit(same: list[Tally]) -> Row:

@@ -98,6 +98,18 @@ def _tables(report: Row) -> Iterator[list[str]]:
         ],
     )
     yield _table(
+        ["~LOCAL MODEL", ">PROMPT TOKENS", ">FROM CACHE", ">SWAPS"],
+        [
+            [
+                r["model"],
+                f"{r['promptTokens']:,}",
+                f"{r['cachedTokens'] / r['promptTokens']:.0%}" if r["promptTokens"] else "-",
+                f"{r['swaps']:,}",
+            ]
+            for r in report["servers"]
+        ],
+    )
+    yield _table(
         ["~LEARNT FOR", ">LIMIT", ">CHANGES", "~FROM"],
         [
             [r["pool"], str(r["limit"]), f"{r['changes']:,}", r["learntFrom"]]

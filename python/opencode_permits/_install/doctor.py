@@ -20,10 +20,11 @@ from .._config.paths import PACKAGE_VARIABLE, Host, plugin_folder
 from .._config.reading import Reading, read_here
 from .._config.shared import redacted_json
 from .._config.validate import cautions
-from .._errors import NotLoadedError, OutOfReachError, PermitsError
+from .._errors import OutOfReachError, PermitsError
 from .._home import home
 from .._machine.turns import turn_limit
 from .._models.claims import Rule
+from .._models.local import wording as local_wording
 from .._models.local.loaded import Loaded
 from .._models.local.servers import discover
 from .._text import ago, printable, some
@@ -182,10 +183,10 @@ def _model_servers(options: Options, documents: list[Document]) -> Iterator[Find
         for name, provider in configured(documents).items():
             if name not in options.models:
                 try:
-                    detail = _loaded(discover(provider.url, None, local_only=True))
+                    yield _loaded(f"provider {name}", discover(provider.url, None, local_only=True))
                 except PermitsError as error:
                     detail = f"its limit is learnt from refusals ({error})"
-                yield Finding("ok", f"provider {name}", detail)
+                    yield Finding("ok", f"provider {name}", detail)
 
 
 def _model_server(key: str, documents: list[Document]) -> Finding:
@@ -195,16 +196,15 @@ def _model_server(key: str, documents: list[Document]) -> Finding:
         return Finding("note", check, "no config gives its URL, so it was not asked")
     try:
         loaded = discover(provider.url, provider.served_ids.get(model, model) or None)
-    except NotLoadedError as error:
-        return Finding("note", check, f"{error}, so one request is admitted at a time until it is")
     except PermitsError as error:
         fix = 'start the server, or give numbers or "adaptive" in place of "auto"'
         return Finding("fault", check, str(error), fix)
-    return Finding("ok", check, _loaded(loaded))
+    return _loaded(check, loaded)
 
 
-def _loaded(loaded: Loaded) -> str:
-    return f"{loaded.capacity.tokens} tokens and {loaded.capacity.slots} slots"
+def _loaded(check: str, loaded: Loaded) -> Finding:
+    detail, fix = local_wording.description(loaded), local_wording.fix_for(loaded)
+    return Finding("note" if fix or loaded.is_absent else "ok", check, detail, fix)
 
 
 def _shared_server(options: Options) -> Iterator[Finding]:

@@ -25,7 +25,7 @@ from .hosted.refusals import meaning_of
 from .hosted.stated_wait import Caller
 from .hosted.windows import Windows
 from .hosted.wording import too_late
-from .local.discovery import Discovery
+from .local.admission import LocalServers
 from .places import Places
 from .resends import History, Verdict, verdict_for
 from .tokens import Estimator, thread_of, tokens_in, usage_in
@@ -111,7 +111,7 @@ class ModelRequests:
         self._estimator = Estimator()
         self._places = Places(scheduler, store)
         self._warm_ups = WarmUps(scheduler)
-        self._discovery = Discovery(scheduler, store)
+        self._local = LocalServers(scheduler, store)
         self._quotas = Quotas(scheduler, store, relay)
         self._buckets = Buckets(scheduler, store, self._flights)
         self._windows = Windows(self._clock, store)
@@ -125,11 +125,12 @@ class ModelRequests:
             raise work.outcome.error()
         flight = self._flights[work] = self._new_flight(work, request, sender)
         work.resent = flight.history.resent
-        await self._ask_the_server(work, flight)
+        await self._local.wait(work, request, flight.rules, sender.warn)
         if self._store.trouble and flight.rules:
             sender.warn(self._store.trouble)
 
         stages = await self._take_pools(work, flight)
+        self._local.sent(work)
         if any(stage.claims for stage in stages):
             self._places.sent(request)
         stated = self._stated_claims(flight)
@@ -149,6 +150,7 @@ class ModelRequests:
             self._note_receipt(work, flight, within=0 if request.responding else _IN_TRANSIT)
         if request.responding and not flight.answered:
             flight.answered = True
+            self._local.answering(work)
             self._read_headers(work, flight, request.headers)
             for attempt in flight.attempts:
                 self._providers.answering(attempt)
@@ -162,6 +164,7 @@ class ModelRequests:
         if flight:
             self._estimator.learn(flight.request, usage)
             self._read_headers(work, flight, reply.headers)
+        self._local.replied(work, reply)
         self._scheduler.end([work], Outcome(usage=usage, refusal=refusal))
         if flight is None or not flight.attempts:
             return Verdict(Resend.NO)
@@ -181,7 +184,7 @@ class ModelRequests:
         if flight.attempts:
             overflow = refusal is not None and refusal.meaning is Meaning.OVERFLOW
             budgeted = any(rule.options.tokens for rule in flight.rules)
-            if refusal and overflow and budgeted and self._discovery.overflowed(work):
+            if refusal and overflow and budgeted and self._local.overflowed(work):
                 # A budget of tokens is the cure, and the number of requests is not to blame.
                 refusal = refusal._replace(meaning=Meaning.FINAL)
             received = min(flight.received or now, now)
@@ -189,7 +192,7 @@ class ModelRequests:
                 self._quotas.settle(claims, outcome, received)
         self._providers.end(flight.caller, flight.attempts, refusal)
         self._report(work, flight, refusal)
-        self._discovery.ended(work)
+        self._local.ended(work, outcome)
 
     def progress(self, work: Work) -> str | None:
         if (flight := self._flights.get(work)) is None:
@@ -203,7 +206,7 @@ class ModelRequests:
     def notes(self) -> dict[str, str]:
         """What has been learnt of each pool and why, for people."""
         notes: dict[str, str] = {}
-        for source in self._providers, self._windows, self._buckets, self._discovery:
+        for source in self._providers, self._windows, self._buckets, self._local:
             for pool, note in source.notes().items():
                 notes[pool] = f"{notes[pool]}; {note}" if pool in notes else note
         return notes
@@ -214,7 +217,7 @@ class ModelRequests:
         self._providers.forget(Requests(model) if kind == Closed.kind else pool)
         self._buckets.forget(pool)
         self._windows.forget(pool)
-        self._discovery.forget(pool)
+        self._local.forget(pool)
 
     def _new_flight(self, work: Work, request: Request, sender: Sender) -> _Flight:
         now, failed = self._clock.now(), self._failures.pop(thread_of(request), None)
@@ -269,17 +272,6 @@ class ModelRequests:
         history = history._replace(crowd=attempt.crowd, waits_since=caller.since)
         return verdict._replace(note=note), history
 
-    async def _ask_the_server(self, work: Work, flight: _Flight) -> None:
-        if not (asking := [rule for rule in flight.rules if rule.asks_server]):
-            return
-        local_only = all(rule.catch_all for rule in asking)
-        trouble = await self._discovery.follow(work, flight.request, local_only=local_only)
-        if trouble and not local_only:
-            flight.sender.warn(
-                f'"auto" cannot tell what {flight.request.provider} has loaded, so it admits one'
-                f" request at a time ({trouble})"
-            )
-
     def _scopes(self, flight: _Flight) -> list[_Scope]:
         scopes = self._scope(flight, shared=False), self._scope(flight, shared=True)
         return [scope for scope in scopes if scope.rules]
@@ -301,7 +293,7 @@ class ModelRequests:
         rules, gates, request = scope.rules, scope.gates, flight.request
         reserve = requests.output_reserve(flight.rules, request)
         tokens = self._estimator.prompt(request) + reserve
-        server, alone = self._discovery.server_of(work), flight.history.alone
+        server, alone = self._local.server_of(work, shared=shared), flight.history.alone
         at_once = requests.concurrency_claims(rules, gates, server, tokens=tokens, alone=alone)
         if shared and server:
             at_once = requests.naming_what_is_loaded(at_once, self._scheduler.rooms)

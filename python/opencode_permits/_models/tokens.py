@@ -43,6 +43,11 @@ def usage_in(counts: Mapping[str, int]) -> Usage:
     )
 
 
+def counts_cached(counts: Mapping[str, int]) -> bool:
+    """Whether a `cached` of 0 means a miss, and not that the server does not say."""
+    return any("cache" in name.lower() for name in counts)
+
+
 class _Report(NamedTuple):
     prompt: int
     text: float

@@ -65,6 +65,7 @@ Topic = Literal[
     "command",
     "reclaim",
     "guard",
+    "server",
 ]
 _FOR_ALL_TIME = frozenset({"pool", "ending", "refusal", "retry", "reclaim"})
 

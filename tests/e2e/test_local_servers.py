@@ -1,0 +1,78 @@
+"""Subagents under `auto`, on a real llama-server and a real Ollama."""
+
+import json
+import os
+
+import pytest
+
+from tests.harness import llama, ollama
+from tests.harness.hosts import V1, V2, provider
+from tests.harness.relay import AGENTS, Relay, filler, subagents
+from tests.harness.wait import until
+
+AUTO = {"auto": True}
+
+pytestmark = pytest.mark.skipif(
+    not ollama.PROGRAM.exists() and not os.environ.get("CI"),
+    reason="no model servers: install micromamba, then run `python -m tests.harness.llama`",
+)
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize(("line", "slots"), [(V2, 1), (V1, 2)])
+def test_each_conversation_is_read_little_more_than_once(
+    line, slots, start, model, sidecar, tmp_path
+):
+    host = start(line, AUTO, agent=AGENTS)
+    with llama.LlamaServer(tmp_path / "log", 8192 * slots, "--cache-ram", 0, slots=slots) as server:
+        relay = Relay(model, server)
+        host.turn(model.script([host.shell("true")]))  # opencode's first tool call is slow
+        calls, children = subagents(host, model, [["true"] * 6] * 5, 6000)
+        host.begin(model.script(calls)).result()
+    assert relay.read_against_once(children) <= 1.5
+    assert server.peak_by_log() == slots
+    assert f"read from cache, keeps {slots} warm" in sidecar.cli("top", "--once").stdout
+    sidecar.await_empty()
+
+
+def test_control_without_the_plugin_it_is_read_for_each_request(start, model, tmp_path):
+    host = start(V2, None, agent=AGENTS)
+    with llama.LlamaServer(tmp_path / "log", 8192, "--cache-ram", 0, slots=1) as server:
+        relay = Relay(model, server)
+        calls, children = subagents(host, model, [["true"] * 2] * 3, 4000)
+        host.begin(model.script(calls)).result()
+    assert relay.read_against_once(children) > 2
+
+
+@pytest.mark.alone
+def test_ollama_is_not_queued_at_or_made_to_swap_and_its_cuts_are_told(
+    line, start, model, sidecar, tmp_path
+):
+    providers = {"fake": provider(model.url, headerTimeout=5000)}
+    host = start(line, AUTO, agent=AGENTS, provider=providers)
+
+    def warnings():
+        return sidecar.connect().call("lease.stats")["warnings"]
+
+    with ollama.Ollama(tmp_path, MAX_LOADED_MODELS=1, CONTEXT_LENGTH=6144) as server:
+        Relay(model, server)
+        calls, _ = subagents(host, model, [["true"] * 2] * 8, 200, ["on-m", "on-other"])
+        prompt = model.script(calls)
+        host.begin(prompt).result()
+        assert ["done" in result for result in model.results(prompt)] == [True] * 8
+        swaps = server.loads() - 1
+        assert 2 <= swaps <= 4
+        assert not warnings()
+
+        for _ in range(2):
+            host.turn(f"{model.script()} {filler(9000, 0)}")
+        (warning,) = until(warnings)
+        assert "6,144" in warning
+        assert "OLLAMA_CONTEXT_LENGTH" in warning
+
+    def reported():
+        rows = json.loads(sidecar.cli("report", "--json").stdout)["servers"]
+        return sum(row["swaps"] for row in rows)
+
+    until(lambda: reported() == swaps, what=reported)
+    sidecar.await_empty()

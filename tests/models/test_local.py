@@ -1,0 +1,235 @@
+"""Local servers under `auto`, in the simulation: against no limiter, and the right number."""
+
+import asyncio
+import random
+from itertools import pairwise
+
+import pytest
+
+from opencode_permits._models.local.loaded import Kind
+from tests.harness.simulation import on_a_loop, seeds, settle
+
+from .simulated_server import AUTO, NO_LIMITER, Agents, Server
+
+OLLAMA = {"kind": Kind.OLLAMA, "counts": False}
+UNKNOWN = {"kind": Kind.UNKNOWN, "counts": False}
+slow = pytest.mark.slow
+
+
+@pytest.fixture
+def agents(monkeypatch):
+    def agents(options=AUTO, seed=0, header_timeout=300, **server):
+        return Agents(monkeypatch, Server(**server), options, seed, header_timeout)
+
+    return agents
+
+
+@pytest.mark.parametrize("seed", seeds(quick=1, slow=3))
+@pytest.mark.parametrize(
+    "server", [{}, {"slots": 2}, {"slots": 2, "shared": 1500}, OLLAMA], ids=str
+)
+@on_a_loop
+async def test_conversations_are_read_about_once_the_first_time(agents, server, seed):
+    ours = agents(seed=seed, **server)
+    took = await ours.run(*ours.subagents(5))
+    assert ours.server.read / ours.once <= 1.5
+    assert ours.server.peak == ours.server.slots
+
+    right = agents(NO_LIMITER, seed, **server)
+    slots = asyncio.Semaphore(right.server.slots)
+
+    async def in_turn(conversation):
+        async with slots:
+            await conversation
+
+    assert took <= 1.3 * await right.run(*map(in_turn, right.subagents(5)))
+
+
+@on_a_loop
+async def test_control_with_no_limiter_each_request_is_read_whole(agents):
+    plain = agents(NO_LIMITER)
+    await plain.run(*plain.subagents(5))
+    assert plain.server.read / plain.once > 6
+
+
+@on_a_loop
+async def test_root_sessions_that_a_script_starts_take_turns_too(agents):
+    ours = agents()
+    await ours.run(*(ours.talk([f"root {n}"]) for n in range(5)))
+    assert ours.server.read / ours.once <= 1.5
+
+
+@slow
+@on_a_loop
+async def test_a_cache_that_holds_some_is_found_and_found_again_when_it_grows(agents):
+    ours = agents(parked=2)
+    await ours.run(*ours.subagents(8, tool=0.8))
+    assert ours.server.read / ours.once < 3
+    before, ours.server.parked = ours.notes(), 99
+    await ours.run(*ours.subagents(8, requests=40, tool=0.8))
+    assert ours.notes()["requests:p/m"].split("keeps")[1] > before["requests:p/m"].split("keeps")[1]
+
+
+@pytest.mark.parametrize(
+    ("server", "tool"),
+    [
+        ({"parked": 99}, 0.2),
+        pytest.param({"parked": 99}, 3, marks=slow),
+        pytest.param({"parked": 99, "slots": 2}, 1, marks=slow),
+        pytest.param({"parked": 99, **OLLAMA}, 1, marks=slow),
+        pytest.param({}, 20, marks=slow),
+        ({"kind": Kind.UNKNOWN, "slots": 99, "caches": False, "decode": 3}, 0.2),
+    ],
+    ids=["ample", "long calls", "two slots", "Ollama", "no call is short", "vLLM"],
+)
+@on_a_loop
+async def test_where_waiting_would_not_help_nothing_is_slower(agents, server, tool):
+    async def seconds(options):
+        them = agents(options, **server)
+        return await them.run(*them.subagents(5, tool=tool))
+
+    assert await seconds(AUTO) <= 1.1 * await seconds(NO_LIMITER)
+
+
+@pytest.mark.parametrize("seed", seeds(quick=1, slow=4))
+@pytest.mark.parametrize("streams", [True, False])
+@on_a_loop
+async def test_a_proxy_to_a_hosted_provider_loses_a_fraction_of_a_second(agents, streams, seed):
+    draw = random.Random(seed).lognormvariate
+    ours = agents(seed=seed, **UNKNOWN, slots=99, streams=streams, latency=lambda: draw(0, 1))
+    await ours.run(*ours.subagents(12, requests=4))
+    assert 0 < max(map(sum, ours.waits.values())) < 0.35
+    assert ours.notes() == {}
+
+
+@on_a_loop
+async def test_a_long_tool_call_does_not_leave_the_server_idle(agents):
+    ours = agents()
+    await ours.run(ours.talk(["root", "slow"], requests=2, tool=60), *ours.subagents(3, after=0.2))
+    *others, _ = ours.server.served
+    assert max(later - earlier for (earlier, _), (later, _) in pairwise(others)) < 3
+
+
+@on_a_loop
+async def test_a_parent_gives_its_place_to_its_children(agents):
+    ours = agents()
+    await ours.run(*ours.subagents(2, requests=3))  # so that it is known to keep only one
+    await ours.run(ours.talk(["top"], requests=2, tool=9), ours.talk(["top", "child"], after=1.5))
+    assert ours.waits["child"][0] == 0
+
+
+@pytest.mark.parametrize(
+    "server", [{}, {"parked": 99}, OLLAMA | {"fits": 1, "load": 1}], ids=["one", "ample", "swaps"]
+)
+@on_a_loop
+async def test_a_question_waits_for_two_requests_at_most(agents, server):
+    ours = agents(**server)
+    busy = [ours.talk([f"root {n}"], requests=12, after=n / 2) for n in range(4)]
+    began = ours.clock.now()
+    await ours.run(*busy, ours.talk(["person"], requests=1, after=9, model="other"))
+    served = [who for when, who in ours.server.served if when >= began + 9]
+    assert served.index("person") < 2
+
+
+@slow
+@pytest.mark.parametrize(("model", "bound"), [("m", 35), ("other", 70)])
+@on_a_loop
+async def test_nobody_starves_behind_a_conversation_that_goes_on(agents, model, bound):
+    ours = agents(**OLLAMA, fits=1, load=1)
+    await ours.run(*ours.subagents(2, ["m", "other"], requests=2), ours.talk(["root", "third"]))
+    endless = ours.talk(["root", "endless"], requests=200)
+    await ours.run(endless, ours.talk(["root", "late"], after=5, model=model))
+    assert 20 < ours.waits["late"][0] < bound
+
+
+@pytest.mark.parametrize("seed", seeds(quick=1, slow=2))
+@on_a_loop
+async def test_models_that_do_not_fit_together_are_served_in_turn(agents, seed):
+    async def swaps(options):
+        them = agents(options, seed, **OLLAMA, fits=1, load=1)
+        await them.run(*them.subagents(6, ["m", "other"], requests=4))
+        return them.server.swaps, them.notes()
+
+    count, notes = await swaps(AUTO)
+    assert count <= 2 < 6 < (await swaps(NO_LIMITER))[0]
+    assert "1 swap" in notes["requests:p/other"]
+
+
+@on_a_loop
+async def test_models_that_fit_together_run_together(agents):
+    ours = agents(**OLLAMA, load=1)
+    await ours.run(*ours.subagents(2, ["m", "other"]))
+    assert max(map(sum, ours.waits.values())) < 2.5
+    assert ours.server.peak == 2
+
+
+@on_a_loop
+async def test_a_model_that_is_refused_for_want_of_room_waits_for_the_other(agents):
+    ours = agents(**UNKNOWN, slots=8, fits=1, refuses=True)
+    await ours.run(*ours.subagents(6, ["m", "other"], requests=4))
+    assert 1 <= ours.server.refusals <= 3
+
+
+@pytest.mark.parametrize(("server", "most"), [(OLLAMA, 1), (UNKNOWN, 8)], ids=["Ollama", "unknown"])
+@on_a_loop
+async def test_the_queue_is_kept_where_no_timeout_runs(agents, server, most):
+    async def timeouts(options):
+        them = agents(options, header_timeout=2.5, **server)
+        await them.run(*them.subagents(8, requests=3))
+        return them.timeouts
+
+    assert await timeouts(AUTO) <= most < 20 < await timeouts(NO_LIMITER)
+
+
+@pytest.mark.parametrize("streams", [True, False])
+@on_a_loop
+async def test_an_ollama_that_takes_several_at_once_is_given_them(agents, streams):
+    ours = agents(**OLLAMA, slots=4, streams=streams, latency=lambda: 1)
+    await ours.run(*ours.subagents(8))
+    assert ours.server.peak == 4
+
+
+@on_a_loop
+async def test_mlx_never_has_two_streams_even_of_two_models(agents):
+    ours = agents(kind=Kind.MLX, slots=32, parked=10)
+    await ours.run(*ours.subagents(4, ["m", "other"], requests=2))
+    assert ours.server.peak == 1
+
+
+@pytest.mark.parametrize("how", ["option", "limit"])
+@on_a_loop
+async def test_a_number_that_the_user_set_wins(agents, how):
+    options = {"models": AUTO["models"] | {"p/m": {"concurrency": 3}}}
+    ours = agents(options if how == "option" else AUTO, **OLLAMA, slots=9)
+    if how == "limit":
+        ours.shim.machine.scheduler.override({"requests:p": 3})
+    await ours.run(*ours.subagents(5, requests=1))
+    assert ours.server.peak == 3
+
+
+@on_a_loop
+async def test_a_waiter_says_why_can_be_started_by_hand_and_leaves_nothing_behind(agents):
+    ours = agents(**OLLAMA)
+    first, allowed, withdrawn = (ours.shim.request(["root", name]) for name in "abc")
+    await settle()
+    scheduler = ours.shim.machine.scheduler
+    rows = ours.shim.call("lease.list").waiting
+    assert [row.reason for row in rows] == ["its turn at p/m, which takes 1 request at once"] * 2
+    scheduler.allow(ours.shim.connection.client.works[allowed.id])
+    await allowed
+    for work in first, withdrawn, allowed:
+        work.end()
+    await ours.run(ours.talk(["root", "next"], requests=1))
+    assert ours.waits["next"] == [0]
+    assert (list(scheduler.stages), dict(scheduler.rooms)) == ([], {})
+
+
+@pytest.mark.parametrize(("tokens", "warnings"), [(3800, 0), (40_000, 1)])
+@on_a_loop
+async def test_a_cut_prompt_is_told_once_with_both_sizes(agents, tokens, warnings):
+    ours = agents(**OLLAMA, context=4096, loaded=[], speed=10**5)
+    await ours.run(*ours.subagents(2, requests=2, tokens=tokens))
+    told = ours.shim.call("lease.stats").warnings
+    assert len(told) == warnings
+    for text in told:
+        assert all(part in text for part in ("40,000", "4,096", "OLLAMA_CONTEXT_LENGTH=65536"))
