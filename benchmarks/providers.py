@@ -11,7 +11,6 @@ from datetime import UTC, datetime
 from itertools import product
 
 from tests.harness.hosts import Server, provider
-from tests.harness.model import ScriptedModel
 from tests.harness.plans import Plan, subagents
 from tests.harness.refusals import TOO_MANY, WINDOW, anthropic
 from tests.harness.wait import until
@@ -139,12 +138,9 @@ def asked_again_after_a_restart(it, project):
 
 
 def asked_again_at_another_address(it, project):
-    elsewhere = ScriptedModel()
-    other = project(provider={"fake": provider(elsewhere.url)})
+    other = project(provider={"fake": provider(it.model.url.replace("/v1", "/paid/v1"))})
     told_to_wait(it, project(), 240)
-    took = timed(other, elsewhere.script("finished well"))
-    elsewhere.close()
-    return took
+    return timed(other, question(it))
 
 
 def a_third_model_beside_two_that_are_throttled(it, project):

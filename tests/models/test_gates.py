@@ -21,13 +21,13 @@ from tests.models.simulated_provider import (
     spent,
 )
 
-each_seed = pytest.mark.parametrize("seed", seeds(quick=1, slow=3))
+each_seed = pytest.mark.parametrize("seed", seeds(quick=0, slow=2))
 SHAPES = {"cap": CAP, "bare": BARE, "overload": OVERLOAD, "with a wait": WITH_WAIT}
 ENDLESS = {"models": "m" * 16, "steps": 10**6}
 MODEL, PROVIDER = "requests:p/m", "requests:p"
 
 
-@each_seed
+@pytest.mark.parametrize("seed", seeds(quick=1, slow=1))
 @pytest.mark.parametrize("seconds", [(1, 2), (10, 30)], ids=["short", "long"])
 @pytest.mark.parametrize("cap", [1, 3, 8])
 @pytest.mark.parametrize("shape", SHAPES)

@@ -94,6 +94,18 @@ async def test_time_alone_drops_a_weak_limit_however_hung_the_answers_are():
         assert sum(await admitted(*waiting)) == at_once
 
 
+@on_a_loop
+async def test_a_limit_is_still_probed_after_a_person_has_let_one_past_it():
+    shim = Shim(ADAPTIVE)
+    await learn_a_cap_of_three(shim)
+    await burst(shim, 4, "hung")
+    shim.call("lease.allow", key=shim.call("lease.list").waiting[0].key)
+    await shim.pass_time(4)
+    [waiter] = await burst(shim, 1)
+    await shim.pass_time(2)
+    assert waiter.done()
+
+
 @pytest.mark.parametrize(("probes", "hours", "kept"), [(0, 2, True), (0, 3, False), (2, 23, True)])
 @on_a_loop
 async def test_a_limit_is_kept_in_proportion_to_its_evidence(probes, hours, kept):

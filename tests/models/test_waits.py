@@ -49,10 +49,11 @@ async def test_a_wait_holds_everyone_and_then_one_goes_first(options):
 @pytest.mark.parametrize("other", [{"model": "c"}, {"account": "bb"}, {"baseUrl": "http://b"}])
 @on_a_loop
 async def test_a_wait_closes_only_its_model_account_and_address(options, other):
-    shim = Shim(options)
-    await closed(shim, anthropic(240))
-    await closed(shim, anthropic(240), model="b")
-    assert await admitted(shim.request(["new"], **other)) == [True]
+    shim, usual = Shim(options), {"baseUrl": "http://a/v1"}
+    await closed(shim, anthropic(240), **usual)
+    await closed(shim, anthropic(240), model="b", **usual)
+    same, different = (shim.request(["new"], **each) for each in ({"baseUrl": "http://a/"}, other))
+    assert await admitted(same, different) == [False, True]
 
 
 @on_a_loop
@@ -75,7 +76,7 @@ async def test_a_person_who_has_topped_up_is_served_and_reopens_it(tmp_path, sha
     if restarts:
         shim = Shim(ADAPTIVE, restarted(shim.machine, tmp_path / "store"))
     subagent = shim.request(["root", "child"], prompted=True, **LARGE)
-    [prompt] = await burst(shim, 1, "refused", prompted=True, **LARGE)
+    [prompt] = await burst(shim, 1, "refused", prompted=True, text={"words": 60_010})
     assert await admitted(prompt, subagent) == [True, False]
     answer(shim, prompt)
     assert (await admitted(subagent), notes(shim)) == ([True], {})
@@ -199,9 +200,76 @@ async def test_what_headers_say_is_left_is_used_unless_the_user_has_said(given, 
 
 
 @on_a_loop
-async def test_a_prompt_that_is_larger_than_the_quota_waits_only_for_its_reset():
+async def test_while_headers_say_that_tokens_are_left_the_provider_judges_the_size():
     shim = Shim(ADAPTIVE)
-    answer(shim, *await burst(shim, 1), headers=told(3000, 2000, "1s", of="tokens"))
-    [request] = await burst(shim, 1, **LARGE)
-    await shim.pass_time(1.3)
+    answer(shim, *await burst(shim, 1), headers=told(30_000, 20_000, "20s", of="tokens"))
+    [large] = await burst(shim, 1, **LARGE)
+    [small] = await burst(shim, 1, "small", **SMALL)
+    assert await admitted(large, small) == [True, False]
+    answer(shim, large, headers=told(30_000, 19_000, "22s", of="tokens"))
+    assert await admitted(small) == [True]
+
+
+@on_a_loop
+async def test_a_waiter_that_a_pause_held_goes_when_its_bucket_refills():
+    shim = Shim(ADAPTIVE)
+    answer(shim, *await burst(shim, 1), headers=told(5, 0, "30s"))
+    [request] = await burst(shim, 1)
+    shim.machine.scheduler.pause_new_work(bool)
+    await shim.pass_time(1)
+    shim.machine.scheduler.pause_new_work(None)
+    await shim.pass_time(6)
     assert request.done()
+
+
+@on_a_loop
+async def test_a_small_prompt_that_is_refused_too_sits_out_only_its_own_wait():
+    shim = Shim(ADAPTIVE)
+    large = await closed(shim, anthropic(45), **LARGE)
+    await refuse(shim, *await burst(shim, 1, **SMALL), anthropic(5))
+    [small] = await burst(shim, 1, **SMALL)
+    for seconds, expected in (4.9, [False, False]), (0.2, [False, True]):
+        await shim.pass_time(seconds)
+        assert await admitted(large, small) == expected
+
+
+@on_a_loop
+async def test_time_in_a_queue_does_not_use_up_max_wait():
+    shim = Shim({"models": {"p": {"concurrency": 1}}})
+    retry = await closed(shim, anthropic(2))
+    holder = shim.request(["other"], model="n")
+    await shim.pass_time(400)
+    holder.end()
+    await retry
+    assert (await refuse(shim, retry, window(40))).retry
+
+
+@on_a_loop
+async def test_a_prompt_after_a_failed_turn_is_no_retry():
+    shim = Shim(ADAPTIVE)
+    await refuse(shim, *await burst(shim, 1, prompted=True, **SMALL), window(400))
+    await shim.pass_time(120)
+    assert await admitted(*await burst(shim, 1, prompted=True, text={"words": 3005})) == [True]
+
+
+@on_a_loop
+async def test_an_answer_that_streams_on_through_a_restart_does_not_end_a_wait(tmp_path):
+    shim = Shim(HOURS, Machine(tmp_path / "store"))
+    [streaming] = await burst(shim, 1, "old")
+    await closed(shim, window(3600))
+    shim = Shim(HOURS, restarted(shim.machine, tmp_path / "store"))
+    fact = streaming.fact | {"responding": True}
+    await (resent := shim.ask("_host.begin", ticket=0, held=True, fact=fact))
+    waiting = await burst(shim, 2)
+    await shim.pass_time(10)
+    shim.finish(resent)
+    assert await admitted(*waiting) == [False, False]
+
+
+@on_a_loop
+async def test_a_tester_that_cannot_be_sent_does_not_hold_the_rest():
+    limited = Shim({"models": {"p": {"requestsPerMinute": 1}}})
+    await closed(limited, anthropic(5))
+    [other] = await burst(Shim(ADAPTIVE, limited.machine), 1)
+    await limited.pass_time(11)
+    assert other.done()

@@ -6,12 +6,13 @@ from hashlib import sha256
 from typing import NamedTuple, Protocol
 
 from .._config.options import Options
-from .._facts import Reply, Request
+from .._facts import Reply, Request, TextSize
 from .._ledger import Claims, PoolKey
 from .._outcome import Meaning, Outcome, Refusal, Resend
 from .._pools import Closed, Requests, Shared, Sharing
 from .._recent import Recent
-from .._scheduler import Alarm, Scheduler, Stage, Work
+from .._scheduler import Alarm, Scheduler, Stage, Work, events
+from .._scheduler.pausing import PAUSE
 from .._shared.news import News
 from .._shared.relay import Relay
 from .._store.store import Store
@@ -37,6 +38,8 @@ _IN_TRANSIT = 1.0
 _RETRY_COMES_WITHIN = 360.0
 # A prompt that has waited for longer, as with an earlier sidecar, is not one that was just sent.
 _JUST_SENT = 5.0
+# Short waits that never end are an outage, and not a reset that is worth waiting longer for.
+_WORTH_A_NOTE = 30.0
 
 
 class Sender(Protocol):
@@ -53,6 +56,11 @@ class Sender(Protocol):
 class _Failed(NamedTuple):
     history: History
     at: float
+    text: TextSize
+
+    def is_retried_by(self, request: Request, now: float) -> bool:
+        is_new_prompt = request.prompted and request.text != self.text
+        return now - self.at < _RETRY_COMES_WITHIN and not is_new_prompt
 
 
 class _Scope(NamedTuple):
@@ -81,6 +89,7 @@ class _Flight:
     sender: Sender
     history: History
     caller: Caller
+    is_old: bool
     quota_claims: dict[bool, Claims] = field(default_factory=dict)
     """By whether they are shared."""
     attempts: dict[Attempt, _Scope] = field(default_factory=dict)
@@ -97,7 +106,7 @@ class _Flight:
     def sent(self, scope: _Scope) -> Sent:
         # Other machines are told this, and need only to tell sessions apart.
         who = sha256(self.request.session.encode(errors="replace")).hexdigest()[:8]
-        return Sent(scope.adapts, who, self.caller.size, self.history.failures)
+        return Sent(scope.adapts, who, self.caller.size, self.history.failures, self.is_old)
 
 
 class ModelRequests:
@@ -116,6 +125,8 @@ class ModelRequests:
         self._buckets = Buckets(scheduler, store, self._flights)
         self._windows = Windows(self._clock, store)
         self._providers = Providers(scheduler, store, relay)
+        self._review_due = False
+        scheduler.listen(self._hear)
 
     async def admit(self, work: Work, request: Request, sender: Sender) -> None:
         work.fresh = self._places.is_fresh(request)
@@ -171,7 +182,8 @@ class ModelRequests:
         if refusal is None or (refusal.meaning is Meaning.FINAL and not flight.history.alone):
             return Verdict(Resend.NO)
         verdict, history = await self._judge(flight, refusal)
-        self._failures[thread_of(flight.request)] = _Failed(history, self._clock.now())
+        failed = _Failed(history, self._clock.now(), flight.request.text)
+        self._failures[thread_of(flight.request)] = failed
         return verdict
 
     def ended(self, work: Work, outcome: Outcome) -> None:
@@ -221,16 +233,17 @@ class ModelRequests:
 
     def _new_flight(self, work: Work, request: Request, sender: Sender) -> _Flight:
         now, failed = self._clock.now(), self._failures.pop(thread_of(request), None)
-        history = failed.history if failed and now - failed.at < _RETRY_COMES_WITHIN else History()
+        history = failed.history if failed and failed.is_retried_by(request, now) else History()
         is_new = not history.failures and now - work.arrived < _JUST_SENT
         caller = Caller(
             size=tokens_in(request.text) + tokens_in(request.tools),
             max_wait=requests.max_wait(sender.options, request),
             failures=history.failures,
             from_person=is_new and request.prompted and request.session == request.root,
-            since=history.waits_since,
+            told_until=history.told_until,
+            waited=history.waited,
         )
-        return _Flight(request, sender, history, caller)
+        return _Flight(request, sender, history, caller, is_old=work.began_unseen)
 
     async def _take_pools(self, work: Work, flight: _Flight) -> list[Stage]:
         door, crowd = self._providers.door, flight.history.crowd
@@ -238,38 +251,50 @@ class ModelRequests:
         def models() -> list[PoolKey]:
             return [scope.pool(Requests(scope.gates[0])) for scope in self._scopes(flight)]
 
-        def queued() -> None:
-            self._buckets.review()
-            self._providers.review()
-
         while True:
-            await door.wait(work, flight.caller, models, crowd)
+            await door.wait(work, flight.caller, models(), crowd)
             stages = await self._scheduler.take_pools(
                 work,
                 shared=lambda: self._claims(work, flight, shared=True),
                 local=lambda: self._claims(work, flight, shared=False),
-                if_queued=queued,
+                if_queued=self._review_queues,
             )
-            if stages and door.is_open(work, flight.caller, models):
+            if work.outcome:
+                raise work.outcome.error()
+            if stages and door.admit(work, flight.caller, models()):
                 return stages
             self._scheduler.give_back(stages)
             crowd = None
 
+    def _review_queues(self) -> None:
+        self._review_due = False
+        self._buckets.review()
+        self._providers.review()
+
+    def _hear(self, event: events.Event) -> None:
+        """A waiter also comes to a model's pools when its options change, or a pause ends."""
+        if isinstance(event, events.Changed):
+            has_moved = event.work in self._flights and event.work.wait is not None
+        else:
+            has_moved = event == events.LimitMoved(PAUSE) and bool(self._flights)
+        if has_moved and not self._review_due:
+            self._review_due = True
+            self._clock.call_later(0, self._review_queues)
+
     async def _judge(self, flight: _Flight, refusal: Refusal) -> tuple[Verdict, History]:
         request, caller, note = flight.request, flight.caller, None
         sits_out = refusal.wait is not None and self._providers.sits_out(caller, flight.attempts)
-        if sits_out and caller.since is None:
-            caller.since = self._clock.now()
+        told_until = self._clock.now() + (refusal.wait or 0)
         attempt, others_succeed = await self._providers.judged(flight.attempts)
         resend = attempt.resend or Resend.NO
         if refusal.wait is not None:
             resend = Resend.NOW if sits_out else Resend.NO
-            if refusal.wait > caller.max_wait:
+            if not sits_out and refusal.wait > _WORTH_A_NOTE:
                 note = too_late(refusal.wait, self._clock.wall(), request.provider, caller.max_wait)
         verdict, history = verdict_for(
             request, flight.history, refusal, resend, others_succeed=others_succeed
         )
-        history = history._replace(crowd=attempt.crowd, waits_since=caller.since)
+        history = history._replace(crowd=attempt.crowd, told_until=told_until, waited=caller.waited)
         return verdict._replace(note=note), history
 
     def _scopes(self, flight: _Flight) -> list[_Scope]:
@@ -307,9 +332,8 @@ class ModelRequests:
         scope = next((scope for scope in self._scopes(flight) if scope.adapts), None)
         if scope is None or flight.attempts:
             return ()
-        request, rules = flight.request, flight.rules
-        tokens = self._estimator.uncached(request) + requests.output_reserve(rules, request)
-        given = requests.quota_claims(rules, tokens)
+        tokens = self._estimator.uncached(flight.request)
+        given = requests.quota_claims(flight.rules, tokens)
         return requests.stated_quota_claims(scope.gates[0], given, max(tokens, 1))
 
     def _report(self, work: Work, flight: _Flight, refusal: Refusal | None = None) -> None:

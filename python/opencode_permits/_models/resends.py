@@ -1,5 +1,6 @@
 """How a failed request is sent again, within the few attempts that opencode gives it."""
 
+from math import inf
 from typing import NamedTuple
 
 from .._facts import Request
@@ -22,8 +23,9 @@ class History(NamedTuple):
     alone: bool = False
     """One was lost in an overflow, so this one runs with no other beside it."""
     crowd: Crowd | None = None
-    waits_since: float | None = None
-    """When it was first told to wait. All of its stated waits together are bounded."""
+    told_until: float = -inf
+    waited: float = 0.0
+    """In stated waits, which are bounded together."""
 
 
 class Verdict(NamedTuple):

@@ -17,12 +17,17 @@ class Accounts:
         }
 
     def suffix(self, request: Request) -> str:
-        """What a request adds to its pools' names. The first account and address add nothing."""
-        # An address can hold a password, and the name of a pool is shown and stored.
-        address = sha256((request.base_url or "").encode(errors="replace")).hexdigest()[:4]
+        """What a request adds to its pools' names. The first account and address add nothing.
+
+        An address is hashed, since it can hold a password.
+        """
+        ids = {"account": request.account}
+        # The hosts differ in whether they tell a provider's usual address, and how it ends.
+        if url := (request.base_url or "").rstrip("/").removesuffix("/v1"):
+            ids["address"] = sha256(url.encode(errors="replace")).hexdigest()[:4]
         others = [
             id
-            for kind, id in zip(_KINDS, (request.account, address), strict=True)
+            for kind, id in ids.items()
             if self._first.setdefault((kind, request.provider), id) != id
         ]
         return "#" + "-".join(others) if others else ""

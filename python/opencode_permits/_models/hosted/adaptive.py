@@ -19,6 +19,7 @@ from math import inf
 LASTS = 24 * 3600.0
 _WEAK_PAUSE, _BURST_PAUSE, _FIRM_PAUSE, _LONGEST_PAUSE = 2.0, 5.0, 45.0, 500.0
 _BACKOFF = 3
+_PAUSE_AFTER_WAIT = 15.0
 # With long answers, a pause of seconds would make every request a probe. So a limit that has held
 # against probes is left alone for about this many answers.
 _ANSWERS_IN_PAUSE = 10
@@ -68,12 +69,12 @@ class AdaptiveLimit:
             pause = max(self.pause, _BURST_PAUSE)
             beside = min(beside, self.proven)
         elif self.proven and beside >= self.proven:
-            pause = self._longer_pause()
+            pause = max(self._longer_pause(), _PAUSE_AFTER_WAIT if closes else 0)
         elif hint and hint[0] != who and widest <= min(hint[1], beside):
             pause = _WEAK_PAUSE
         else:
             return False
-        self._set(beside, now, cause, max(pause, _BURST_PAUSE * _BACKOFF * closes))
+        self._set(beside, now, cause, pause)
         return True
 
     def refused_again(self, now: float) -> None:
@@ -117,10 +118,10 @@ class AdaptiveLimit:
     def next_probe(self) -> float | None:
         return self.learnt_at + self.pause if self.proven and not self._probe else None
 
-    def probe(self, now: float) -> None:
+    def probe(self, in_flight: int, now: float) -> None:
         """Call only while the limit holds somebody back."""
         if (due := self.next_probe()) is not None and due <= now:
-            self._probe = self.proven + self._step
+            self._probe = max(self.proven, in_flight) + self._step
 
     def _longer_pause(self) -> float:
         pause = max(min(self.pause * _BACKOFF, _FIRM_PAUSE), _WEAK_PAUSE)

@@ -13,13 +13,13 @@ _SHORTEST_PERIOD = 1.0
 
 
 class Bucket:
-    def __init__(self, quota: StatedQuota, *, sent_at: float, now: float, since: int = 0) -> None:
-        """`quota` came with a request sent at `sent_at`. `since` is what was sent after that."""
+    def __init__(self, quota: StatedQuota, *, sent_at: float, now: float, later: int = 0) -> None:
+        """`quota` came with a request sent at `sent_at`. `later` is what was sent after that."""
         self.limit, self.sent_at = quota.limit, sent_at
         self.reset_at = now + quota.reset
         self._period = max(quota.reset, _SHORTEST_PERIOD)
         self._rate = max(quota.limit - quota.remaining, 1) / self._period
-        self._level = min(quota.remaining + self._rate * (now - sent_at) - since, quota.limit)
+        self._level = min(quota.remaining + self._rate * (now - sent_at) - later, quota.limit)
         self._at = now
 
     def left(self, now: float) -> int:

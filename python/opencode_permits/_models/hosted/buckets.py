@@ -36,12 +36,18 @@ class Buckets:
         self.review()
 
     def known(self, claims: Claims) -> Claims:
-        return tuple(claim for claim in claims if claim.pool in self._buckets)
+        """While anything is left a request may go, since the provider knows its size better."""
+        known = []
+        for claim in claims:
+            if bucket := self._buckets.get(claim.pool):
+                left = bucket.left(self._clock.now())
+                known.append(claim._replace(weight=min(claim.weight, left)) if left > 0 else claim)
+        return tuple(known)
 
     def sent(self, work: Work, claims: Claims) -> None:
         now = self._clock.now()
         self._unanswered[work] = now, claims
-        if known := self.known(claims):
+        if known := [claim for claim in claims if claim.pool in self._buckets]:
             for claim in known:
                 self._buckets[claim.pool].take(claim.weight, now)
             self.review(refresh=[work])
@@ -59,9 +65,9 @@ class Buckets:
             before = self._buckets.get(pool)
             quota = tokens if isinstance(pool, TokensPerMinute) else requests
             if quota and not (before and before.sent_at > sent_at):
-                since = sum(claim.weight for each in later for claim in each if claim.pool == pool)
+                weight = sum(c.weight for each in later for c in each if c.pool == pool)
                 now = self._clock.now()
-                self._buckets[pool] = Bucket(quota, sent_at=sent_at, now=now, since=since)
+                self._buckets[pool] = Bucket(quota, sent_at=sent_at, now=now, later=weight)
                 is_new, moved = is_new or not before, True
         if moved:
             self.review(refresh=self._requests if is_new else ())
@@ -78,7 +84,7 @@ class Buckets:
         self.review(refresh=self._requests)
 
     def review(self, refresh: Collection[Work] = ()) -> None:
-        """Call when a request joins a queue, too: buckets refill only while somebody waits."""
+        """Call when a queue has changed, too: buckets refill only while somebody waits."""
         now, pools = self._clock.now(), self._scheduler.pools
         self._buckets = {p: b for p, b in self._buckets.items() if now < b.sent_at + _STALE_AFTER}
         rooms = {p: Room(b.limit, spent=b.limit - b.left(now)) for p, b in self._buckets.items()}

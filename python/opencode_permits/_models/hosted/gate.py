@@ -23,6 +23,8 @@ class Sent(NamedTuple):
     """Tells sessions apart."""
     size: float = 0
     failures: int = 0
+    is_old: bool = False
+    """It was sent under an earlier sidecar."""
 
 
 @dataclass(eq=False)

@@ -24,9 +24,9 @@ _RECENT = 65.0
 _SHORTEST_PACE, _LONGEST_PACE = 2.0, 10.0
 # After this many refusals, the fault is more likely the request's own.
 _TELLING_FAILURES = 2
-# A retry's wait for room starts as opencode's backoff does. It grows faster, since the attempts
-# must outlast a long answer.
-_FIRST_BACKOFF, _BACKOFF, _LONGEST_BACKOFF = 2.0, 3, 240.0
+# A retry waits for room as long as opencode's backoff lasts. If the provider has spoken of a cap,
+# the wait grows faster, so that the attempts outlast a long answer.
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 2.0, 240.0
 
 
 class _Doubt(NamedTuple):
@@ -59,7 +59,10 @@ class Gates:
         attempt = Attempt([self.at(pool) for pool in pools], sent, now)
         for gate in attempt.gates:
             gate.send(attempt)
-        self._unproven[attempt] = None
+        if sent.is_old:  # it may be from before a stated wait, so it must not count as a test
+            attempt.is_served = True
+        else:
+            self._unproven[attempt] = None
         return attempt
 
     def answering(self, attempt: Attempt, now: float) -> None:
@@ -113,7 +116,7 @@ class Gates:
             if gate.limit.proven and now > gate.limit.lapses:
                 gate.limit = AdaptiveLimit()
             if len(gate.in_flight) >= gate.limit.value and has_waiters(gate.pool):
-                gate.limit.probe(now)
+                gate.limit.probe(len(gate.in_flight), now)
                 times.append(gate.limit.next_probe())
             quiet = now > max(gate.used_at, gate.wait.until) + _RECENT
             if quiet and not gate.in_flight and not gate.limit.proven:
@@ -127,7 +130,8 @@ class Gates:
             # After a mere hint, a quick retry would only use up an attempt within the same blip.
             is_cap = gate.limit.proven or refusal.meaning is Meaning.CAP
             attempt.resend = Resend.NOW if is_cap else Resend.LATER
-            backoff = min(_FIRST_BACKOFF * _BACKOFF**attempt.sent.failures, _LONGEST_BACKOFF)
+            growth = 3 if refusal.meaning is Meaning.CAP else 2
+            backoff = min(_FIRST_BACKOFF * growth**attempt.sent.failures, _LONGEST_BACKOFF)
             attempt.crowd = Crowd(gate, beside, refused_at + backoff) if beside else None
         elif _is_unproven(attempt.gates[-1]) and now < refused_at + SERVED_AFTER_SILENCE:
             return False

@@ -44,7 +44,7 @@ class Providers:
         self._gates = Gates()
         self._fleet = Fleet(self._gates, relay)
         self.accounts = Accounts(store)
-        self.door = Door(scheduler, self._gates.by_pool, self.review, self._fleet.reopen_for_a_test)
+        self.door = Door(scheduler, self._gates.by_pool, self)
         self._judged: dict[Attempt, asyncio.Event] = {}
         self._next_review: Alarm | None = None
         self._kept: dict[str, tuple[object, ...]] = {}
@@ -82,6 +82,9 @@ class Providers:
 
     def sits_out(self, caller: Caller, attempts: Iterable[Attempt]) -> bool:
         return all(each.gates[0].wait.is_sat_out(caller, self.now()) for each in attempts)
+
+    def tests_early(self, gate: Gate) -> None:
+        self._fleet.reopen_for_a_test(gate)
 
     def hear(self, news: News) -> None:
         self._fleet.hear(news, self.now())
@@ -127,7 +130,7 @@ class Providers:
         return now
 
     def review(self) -> None:
-        """Call when a request joins a queue, too, since that may call for a probe."""
+        """Call when a queue has changed, too, since that may call for a probe."""
         now = self.now()
         review = self._gates.review(now, self._has_waiters)
         self._clock.cancel(self._next_review)
