@@ -181,13 +181,10 @@ def bucket(size, *, states_wait=True, tells=True):
     return refuses
 
 
+def window(seconds):
+    """A plan's spent window, as Codex words it."""
+    return Shape(429, error("Limit reached", type="usage_limit_reached", resets_in_seconds=seconds))
+
+
 def spent(start, reset):
-    """A plan's window, as Codex words it."""
-
-    def refuses(run, _):
-        left = reset - run.now
-        body = error("The usage limit has been reached", type="usage_limit_reached")
-        body["error"]["resets_in_seconds"] = int(left)
-        return Shape(429, body) if start <= run.now < reset else None
-
-    return refuses
+    return lambda run, _: window(int(reset - run.now)) if start <= run.now < reset else None

@@ -19,6 +19,7 @@ from tests.models.simulated_provider import (
     capped,
     noise,
     spent,
+    window,
 )
 
 each_seed = pytest.mark.parametrize("seed", seeds(quick=0, slow=2))
@@ -192,3 +193,11 @@ def test_work_goes_on_when_a_plan_resets(lasts, max_wait):
 
 def test_control_without_us_it_is_lost():
     assert Run(0, spent(4, 400), None, models="mmmm", steps=4).until().lost == 4
+
+
+def test_a_reset_that_comes_a_minute_after_its_time_loses_nothing():
+    def refuses(run, asking):
+        return spent(4, 40)(run, asking) or (window(0) if 40 <= run.now < 100 else None)
+
+    run = Run(0, refuses, models="m", steps=4).until()
+    assert (run.lost, run.most_attempts <= 6) == (0, True)

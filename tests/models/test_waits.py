@@ -4,16 +4,13 @@ import re
 
 import pytest
 
-from tests.harness.refusals import Shape, anthropic, error
+from tests.harness.refusals import anthropic
 from tests.harness.simulation import Machine, Shim, admitted, on_a_loop, settle
+from tests.models.simulated_provider import window
 from tests.models.test_learning import ADAPTIVE, answer, burst, notes, refuse, restarted
 
 SMALL, LARGE = {"text": {"words": 3000}}, {"text": {"words": 60_000}}
 HOURS = {"models": {"*": {"concurrency": "adaptive", "maxWait": "6h"}}}
-
-
-def window(seconds):
-    return Shape(429, error("Limit reached", type="usage_limit_reached", resets_in_seconds=seconds))
 
 
 def warnings(shim):

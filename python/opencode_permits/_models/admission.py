@@ -1,25 +1,19 @@
 """Admits the model requests of every project, and passes on how they end to what learns from it."""
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
-from hashlib import sha256
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping
 
-from .._config.options import Options
-from .._facts import Reply, Request, TextSize
+from .._facts import Reply, Request
 from .._ledger import Claims, PoolKey
 from .._outcome import Meaning, Outcome, Refusal, Resend
-from .._pools import Closed, Requests, Shared, Sharing
-from .._recent import Recent
-from .._scheduler import Alarm, Scheduler, Stage, Work, events
+from .._pools import Closed, Requests
+from .._scheduler import Scheduler, Stage, Work, events
 from .._scheduler.pausing import PAUSE
 from .._shared.news import News
 from .._shared.relay import Relay
 from .._store.store import Store
 from . import claims as requests
+from .flight import Flight, Sender
 from .hosted.buckets import Buckets
-from .hosted.fleet import Progress
-from .hosted.gate import Attempt, Sent
 from .hosted.providers import Providers
 from .hosted.quotas import MINUTE, Quotas
 from .hosted.refusals import meaning_of
@@ -28,85 +22,16 @@ from .hosted.windows import Windows
 from .hosted.wording import too_late
 from .local.admission import LocalServers
 from .places import Places
-from .resends import History, Verdict, verdict_for
-from .tokens import Estimator, thread_of, tokens_in, usage_in
+from .resends import Failures, History, Verdict, verdict_for
+from .tokens import Estimator, tokens_in, usage_in
 from .warm_up import WarmUps
 
 # A request that has been sent is taken to have reached the provider within this time.
 _IN_TRANSIT = 1.0
-# A request that comes this long after a failure is no retry of it.
-_RETRY_COMES_WITHIN = 360.0
 # A prompt that has waited for longer, as with an earlier sidecar, is not one that was just sent.
 _JUST_SENT = 5.0
 # Short waits that never end are an outage, and not a reset that is worth waiting longer for.
 _WORTH_A_NOTE = 30.0
-
-
-class Sender(Protocol):
-    """The project that a request comes from. Its options may change while the request waits."""
-
-    options: Options
-    sharing: Sharing | None
-
-    def warn(self, message: str) -> None: ...
-
-    def alert(self, message: str) -> None: ...
-
-
-class _Failed(NamedTuple):
-    history: History
-    at: float
-    text: TextSize
-
-    def is_retried_by(self, request: Request, now: float) -> bool:
-        is_new_prompt = request.prompted and request.text != self.text
-        return now - self.at < _RETRY_COMES_WITHIN and not is_new_prompt
-
-
-class _Scope(NamedTuple):
-    """The rules of a request whose pools are in one place: on this machine, or on a server."""
-
-    rules: list[requests.Rule]
-    gates: list[str]
-    sharing: Sharing | None
-
-    @property
-    def adapts(self) -> bool:
-        return any(rule.adapts for rule in self.rules)
-
-    def pool(self, key: PoolKey) -> PoolKey:
-        return Shared(key, self.sharing) if self.sharing else key
-
-    def place(self, claims: Claims) -> Claims:
-        return self.sharing.of(claims) if self.sharing else claims
-
-
-@dataclass(eq=False)
-class _Flight:
-    """A request from when it queues for its model's pools until it ends."""
-
-    request: Request
-    sender: Sender
-    history: History
-    caller: Caller
-    is_old: bool
-    quota_claims: dict[bool, Claims] = field(default_factory=dict)
-    """By whether they are shared."""
-    attempts: dict[Attempt, _Scope] = field(default_factory=dict)
-    """One for each scope that has rules, once it has been sent."""
-    answered: bool = False
-    received: float | None = None
-    """The latest time by which the provider has had it."""
-    minute_ends: Alarm | None = None
-
-    @property
-    def rules(self) -> list[requests.Rule]:
-        return requests.rules_for(self.sender.options, self.request)
-
-    def sent(self, scope: _Scope) -> Sent:
-        # Other machines are told this, and need only to tell sessions apart.
-        who = sha256(self.request.session.encode(errors="replace")).hexdigest()[:8]
-        return Sent(scope.adapts, who, self.caller.size, self.history.failures, self.is_old)
 
 
 class ModelRequests:
@@ -115,8 +40,8 @@ class ModelRequests:
         self._clock = scheduler.clock
         self._store = store
         self._relay = relay
-        self._flights: dict[Work, _Flight] = {}
-        self._failures: Recent[Hashable, _Failed] = Recent()
+        self._flights: dict[Work, Flight] = {}
+        self._failures = Failures()
         self._estimator = Estimator()
         self._places = Places(scheduler, store)
         self._warm_ups = WarmUps(scheduler)
@@ -145,9 +70,8 @@ class ModelRequests:
         if any(stage.claims for stage in stages):
             self._places.sent(request)
         stated = self._stated_claims(flight)
-        for scope in self._scopes(flight):
-            pools = [scope.pool(Requests(key)) for key in scope.gates]
-            flight.attempts[self._providers.send(pools, flight.sent(scope))] = scope
+        for scope in flight.scopes:
+            flight.attempts[self._providers.send(scope.pools, flight.sent(scope))] = scope
         self._buckets.sent(work, stated)
         self.update(work, request)
 
@@ -182,8 +106,7 @@ class ModelRequests:
         if refusal is None or (refusal.meaning is Meaning.FINAL and not flight.history.alone):
             return Verdict(Resend.NO)
         verdict, history = await self._judge(flight, refusal)
-        failed = _Failed(history, self._clock.now(), flight.request.text)
-        self._failures[thread_of(flight.request)] = failed
+        self._failures.keep(flight.request, history, self._clock.now())
         return verdict
 
     def ended(self, work: Work, outcome: Outcome) -> None:
@@ -209,8 +132,8 @@ class ModelRequests:
     def progress(self, work: Work) -> str | None:
         if (flight := self._flights.get(work)) is None:
             return None
-        scope = self._scope(flight, shared=True)
-        return _progress(work, flight, scope) if scope.gates else None
+        scope = flight.scope(shared=True)
+        return flight.progress(scope, ended=work.outcome is not None) if scope.gates else None
 
     def hear(self, news: News) -> None:
         self._providers.hear(news)
@@ -231,9 +154,9 @@ class ModelRequests:
         self._windows.forget(pool)
         self._local.forget(pool)
 
-    def _new_flight(self, work: Work, request: Request, sender: Sender) -> _Flight:
-        now, failed = self._clock.now(), self._failures.pop(thread_of(request), None)
-        history = failed.history if failed and failed.is_retried_by(request, now) else History()
+    def _new_flight(self, work: Work, request: Request, sender: Sender) -> Flight:
+        now = self._clock.now()
+        history = self._failures.take(request, now)
         is_new = not history.failures and now - work.arrived < _JUST_SENT
         caller = Caller(
             size=tokens_in(request.text) + tokens_in(request.tools),
@@ -243,13 +166,14 @@ class ModelRequests:
             told_until=history.told_until,
             waited=history.waited,
         )
-        return _Flight(request, sender, history, caller, is_old=work.began_unseen)
+        account = self._providers.accounts.suffix(request)
+        return Flight(request, sender, account, history, caller, is_old=work.began_unseen)
 
-    async def _take_pools(self, work: Work, flight: _Flight) -> list[Stage]:
+    async def _take_pools(self, work: Work, flight: Flight) -> list[Stage]:
         door, crowd = self._providers.door, flight.history.crowd
 
         def models() -> list[PoolKey]:
-            return [scope.pool(Requests(scope.gates[0])) for scope in self._scopes(flight)]
+            return [scope.pools[0] for scope in flight.scopes]
 
         while True:
             await door.wait(work, flight.caller, models(), crowd)
@@ -281,7 +205,7 @@ class ModelRequests:
             self._review_due = True
             self._clock.call_later(0, self._review_queues)
 
-    async def _judge(self, flight: _Flight, refusal: Refusal) -> tuple[Verdict, History]:
+    async def _judge(self, flight: Flight, refusal: Refusal) -> tuple[Verdict, History]:
         request, caller, note = flight.request, flight.caller, None
         sits_out = refusal.wait is not None and self._providers.sits_out(caller, flight.attempts)
         told_until = self._clock.now() + (refusal.wait or 0)
@@ -297,23 +221,10 @@ class ModelRequests:
         history = history._replace(crowd=attempt.crowd, told_until=told_until, waited=caller.waited)
         return verdict._replace(note=note), history
 
-    def _scopes(self, flight: _Flight) -> list[_Scope]:
-        scopes = self._scope(flight, shared=False), self._scope(flight, shared=True)
-        return [scope for scope in scopes if scope.rules]
-
-    def _scope(self, flight: _Flight, *, shared: bool) -> _Scope:
-        request, account = flight.request, ""
-        rules = [rule for rule in flight.rules if (rule.options.scope == "shared") == shared]
-        # Whoever shares a model says that it is one plan, so accounts are not told apart.
-        if rules and not shared:
-            account = self._providers.accounts.suffix(request)
-        gates = requests.gate_keys(rules, request, account)
-        return _Scope(rules, gates, flight.sender.sharing if shared else None)
-
-    def _claims(self, work: Work, flight: _Flight, *, shared: bool) -> Claims:
+    def _claims(self, work: Work, flight: Flight, *, shared: bool) -> Claims:
         flight.quota_claims[shared] = ()
         stated = () if shared else self._buckets.known(self._stated_claims(flight))
-        if not (scope := self._scope(flight, shared=shared)).rules:
+        if not (scope := flight.scope(shared)).rules:
             return stated
         rules, gates, request = scope.rules, scope.gates, flight.request
         reserve = requests.output_reserve(flight.rules, request)
@@ -327,21 +238,22 @@ class ModelRequests:
             flight.quota_claims[shared] = scope.place(requests.quota_claims(rules, tokens))
         return scope.place(at_once) + flight.quota_claims[shared] + stated
 
-    def _stated_claims(self, flight: _Flight) -> Claims:
+    def _stated_claims(self, flight: Flight) -> Claims:
         """On the quotas that headers may count down, until the request is sent."""
-        scope = next((scope for scope in self._scopes(flight) if scope.adapts), None)
+        scope = next((scope for scope in flight.scopes if scope.adapts), None)
         if scope is None or flight.attempts:
             return ()
         tokens = self._estimator.uncached(flight.request)
         given = requests.quota_claims(flight.rules, tokens)
         return requests.stated_quota_claims(scope.gates[0], given, max(tokens, 1))
 
-    def _report(self, work: Work, flight: _Flight, refusal: Refusal | None = None) -> None:
+    def _report(self, work: Work, flight: Flight, refusal: Refusal | None = None) -> None:
         for scope in flight.attempts.values():
             if scope.sharing:
-                self._relay.report(scope.sharing, work, _progress(work, flight, scope, refusal))
+                progress = flight.progress(scope, ended=work.outcome is not None, refusal=refusal)
+                self._relay.report(scope.sharing, work, progress)
 
-    def _note_receipt(self, work: Work, flight: _Flight, within: float) -> None:
+    def _note_receipt(self, work: Work, flight: Flight, within: float) -> None:
         received = self._clock.now() + within
         if flight.received is None or received < flight.received:
             flight.received = received
@@ -350,18 +262,8 @@ class ModelRequests:
                 received + MINUTE, lambda: self._scheduler.refresh([work])
             )
 
-    def _read_headers(self, work: Work, flight: _Flight, headers: Mapping[str, str]) -> None:
+    def _read_headers(self, work: Work, flight: Flight, headers: Mapping[str, str]) -> None:
         self._buckets.answered(work, headers)
         if headers and flight.attempts:
-            plan = flight.request.provider + self._providers.accounts.suffix(flight.request)
+            plan = flight.request.provider + flight.account
             self._windows.hear(plan, headers, flight.sender.alert)
-
-
-def _progress(work: Work, flight: _Flight, scope: _Scope, refusal: Refusal | None = None) -> str:
-    return Progress(
-        gates=scope.gates,
-        sent=flight.sent(scope),
-        answered=flight.answered,
-        ended=work.outcome is not None,
-        refusal=refusal,
-    ).model_dump_json(exclude_defaults=True)

@@ -1,17 +1,22 @@
 """How a failed request is sent again, within the few attempts that opencode gives it."""
 
+from collections.abc import Hashable
 from math import inf
 from typing import NamedTuple
 
-from .._facts import Request
+from .._facts import Request, TextSize
 from .._outcome import Meaning, Refusal, Resend
+from .._recent import Recent
 from .hosted.gate import Crowd
+from .tokens import thread_of
 
 # Past this many failures, resends follow opencode's backoff, to save the attempts that are left.
 _QUICK_RESENDS = 1
 _OWN_PAUSE = 2.0
 # We may mistake a refusal that will never lift for a cap, so our own resends are bounded too.
 _MOST_OWN_RESENDS = 12
+# A request that comes this long after a failure is no retry of it.
+_RETRY_COMES_WITHIN = 360.0
 
 
 class History(NamedTuple):
@@ -26,6 +31,21 @@ class History(NamedTuple):
     told_until: float = -inf
     waited: float = 0.0
     """In stated waits, which are bounded together."""
+
+
+class Failures:
+    """Passes a failed request's history on to its retry. No host says which request that is."""
+
+    def __init__(self) -> None:
+        self._latest: Recent[Hashable, tuple[History, float, TextSize]] = Recent()
+
+    def keep(self, request: Request, history: History, now: float) -> None:
+        self._latest[thread_of(request)] = history, now, request.text
+
+    def take(self, request: Request, now: float) -> History:
+        history, at, text = self._latest.pop(thread_of(request), (History(), now, request.text))
+        is_new_prompt = request.prompted and request.text != text
+        return History() if is_new_prompt or now - at >= _RETRY_COMES_WITHIN else history
 
 
 class Verdict(NamedTuple):
