@@ -14,6 +14,7 @@ FOLDER_VARIABLE = "OPENCODE_CONFIG_DIR"
 # Set when this command came in a package that opencode or npx installed. It names the package.
 PACKAGE_VARIABLE = "OPENCODE_PERMITS_PACKAGE"
 NAMES = ("opencode.json", "opencode.jsonc")
+TUI_NAMES = ("tui.json", "tui.jsonc")
 
 
 def global_folder() -> Path:
@@ -63,6 +64,13 @@ def managed_files(host: Host) -> list[Path]:
 def config_files() -> list[Path]:
     """The files that either host reads in the working folder."""
     return list(dict.fromkeys([*_existing(global_files()), *files_of("v2"), *files_of("v1")]))
+
+
+def tui_files() -> list[Path]:
+    """The files that v1's TUI reads in the working folder."""
+    configs = [file for file in _files_of_v1() if file not in path_in("OPENCODE_CONFIG")]
+    beside = dict.fromkeys(file.with_name(name) for file in configs for name in TUI_NAMES)
+    return _existing([*path_in("OPENCODE_TUI_CONFIG"), *beside])
 
 
 def is_on(variable: str) -> bool:

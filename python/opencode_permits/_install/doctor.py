@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 from .._build import own_build
 from .._client.connection import call
 from .._client.limits import config_query, usable_memory
-from .._config.document import Document
+from .._config.document import Document, Listing
 from .._config.installed import Version, host_of, version_of
 from .._config.options import ANY_PROVIDER, Options, TurnOptions
 from .._config.overrides import limits_in_force, load_temporary
@@ -29,6 +29,7 @@ from .._models.local.loaded import Loaded
 from .._models.local.servers import discover
 from .._text import ago, printable, some
 from .._version import VERSION
+from . import panel
 from .loading import Refused, Unanswered, load_in
 from .providers import configured, provider_named, unknown_keys
 
@@ -66,6 +67,8 @@ def findings(tell: Callable[[str], None]) -> Iterator[Finding]:
     if loaded:
         yield loaded
     if reading and reading.in_force:
+        if host == "v1":
+            yield _panel(reading.in_force)
         options = reading.options()
         warnings = cautions(options) + unknown_keys(options, reading.documents)
         yield from (Finding("note", "options", warning) for warning in warnings)
@@ -132,6 +135,19 @@ def _entry(reading: Reading, loads: bool) -> Finding:
     if not listing.options:
         return Finding("note", "plugin", "listed with no limits", f"set some in {name}")
     return Finding("ok", "plugin", f"listed in {name}")
+
+
+def _panel(plugin: Listing) -> Finding:
+    fix = f'run `opencode-permits setup`, or put "plugin": [{json.dumps(plugin.written)}] there'
+    if not (listings := panel.listings()):
+        missing = plugin.document.folder / "tui.json"
+        detail = f"{missing} does not list the plugin, so the TUI has no panel and no /permits"
+        return Finding("note", "panel", detail, fix)
+    for listing in listings:
+        if (listing.place or listing.package) == (plugin.place or plugin.package):
+            return Finding("ok", "panel", f"listed in {listing.document.name}")
+    detail = f"{listing.document.name} lists another install, {listing.written}"
+    return Finding("note", "panel", detail, fix)
 
 
 def _asked(host: Host, reading: Reading | None) -> Finding:

@@ -7,8 +7,8 @@ from .._errors import PermitsError
 from .._text import printable
 
 
-def with_entry(document: Document, name: ListName, package: str, options: str) -> Document:
-    """`options` is JSON text, such as that from `options_text`."""
+def with_entry(document: Document, name: ListName, package: str, options: str | None) -> Document:
+    """`options` is JSON text, such as that from `options_text`. With None, the entry is bare."""
     if jsonc.is_blank(document.filled.text):
         newline = jsonc.newline_of(document.text)
         start = newline if document.text.lstrip("\ufeff") else ""
@@ -16,7 +16,9 @@ def with_entry(document: Document, name: ListName, package: str, options: str) -
     if name not in document.data:
         document = _edited(document, jsonc.append(document.filled.text, (), f'"{name}": []'))
     entry = f"[{jsonc.dump(package)}, {options}]"
-    if name == "plugins":
+    if options is None:
+        entry = jsonc.dump(package)
+    elif name == "plugins":
         entry = f'{{"package": {jsonc.dump(package)}, "options": {options}}}'
     return _edited(document, jsonc.append(document.filled.text, (name,), entry))
 

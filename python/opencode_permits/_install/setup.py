@@ -34,7 +34,7 @@ from .._config.paths import (
 from .._config.reading import read_here
 from .._errors import PermitsError
 from .._home import write_atomically
-from . import editing
+from . import editing, panel
 
 Say = Callable[[str], None]
 
@@ -67,7 +67,7 @@ def list_plugin(project: bool, host: Host | None, spec: str | None, say: Say) ->
         say('With {"auto": true} it finds the limits of this machine and of your models by itself.')
     elif listing is None:
         say(f"It starts as a copy of the options in {template.document.name}.")
-    warnings = []
+    warnings = _list_panel(document, package, say) if host == "v1" else []
     if project and _is_of_this_machine(package) and _is_tracked(Path(document.name)):
         warnings.append(
             f"git tracks {document.name}, and {package} is a path of this machine. For an entry"
@@ -84,6 +84,7 @@ def unlist_plugin(project: bool, host: Host | None, say: Say) -> None:
     edits = [
         editing.without_entries(each, keep_list=bool(hidden_by(each, documents))) for each in listed
     ]
+    panel_edits = panel.without_entries(_files(project))
     for edited, removed in edits:
         _save(edited)
         say(f"Removed the plugin from {edited.name}")
@@ -92,12 +93,26 @@ def unlist_plugin(project: bool, host: Host | None, say: Say) -> None:
             say("The entry was " + re.sub(r"\r\n?", "\n", entry).expandtabs(4))
         for other in hidden_by(edited, documents) if not edited.entries("plugin") else ():
             say(f'On v1 its empty "plugin" list still switches off the plugins in {other.name}')
+    for edited in panel_edits:
+        _save(edited)
+        say(f"Removed its panel from {edited.name}")
     if not listed:
         where = "this folder's config" if project else "the global config"
         say(f"The plugin is not listed in {where}")
     with suppress(PermitsError):
         if in_force := read_here(host, to_edit=True).in_force:
             say(f"It is still listed in {in_force.document.name}")
+
+
+def _list_panel(config: Document, package: str, say: Say) -> list[str]:
+    """Returns warnings. A fault here is no error, since the limits hold without the panel."""
+    try:
+        if edited := panel.with_entry(config, package):
+            _save(edited)
+            say(f"Listed its panel and /permits in {edited.name}")
+    except PermitsError as error:
+        return [f"the TUI will have no panel and no /permits: {error}"]
+    return []
 
 
 def _files(project: bool) -> list[Path]:
