@@ -17,6 +17,7 @@ from . import (
     shared,
     speed,
     tokens,
+    tui,
     turns,
     waiting,
 )
@@ -35,6 +36,7 @@ OTHERS += [real_work.real_work_estimates]
 OTHERS += [guard.outgrown, guard.late_growers, guard.runaway, guard.bystanders]
 OTHERS += [quick_work.quick_work, quick_work.formatters, quick_work.searches]
 OTHERS += [bursts.burst_floor, *shared.ALL, *local.ALL]
+OTHERS += [tui.idle_tui]
 BY_NAME = {measure.__name__: measure for measure in SPEED + OTHERS}
 
 names = list(BY_NAME) if sys.argv[1:] == ["all"] else sys.argv[1:]

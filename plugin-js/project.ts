@@ -34,7 +34,6 @@ export class Project {
     this.earlier.push(old, ...(old.earlier ?? []));
     this.#moment = old.now();
     old.adapters++; // Otherwise it would conclude that the plugin was removed, and end its work.
-    old.link.onWaiting = () => {};
     // A step that is under way still calls the old wrappers.
     old.begin = (id, _, ...rest) => this.begin(id, this.now(), ...rest);
   }

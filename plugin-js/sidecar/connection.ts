@@ -32,6 +32,7 @@ export interface Owner {
   starting(notice: string): void;
   /** Called again and again for as long as the outage lasts. */
   unavailable(why: string): void;
+  outageChanged(): void;
 }
 
 export class Connection {
@@ -71,6 +72,16 @@ export class Connection {
     clearTimeout(this.#timer);
     this.#timer = undefined;
     this.#schedule();
+  }
+
+  get hadOutage(): boolean {
+    return this.#hadOutage;
+  }
+
+  #noteOutage(had: boolean): void {
+    if (had === this.#hadOutage) return;
+    this.#hadOutage = had;
+    this.#owner.outageChanged();
   }
 
   get #launcher(): Launcher {
@@ -167,7 +178,7 @@ export class Connection {
     try {
       await this.#owner.heartbeat(rpc);
       this.confirmedAt = sentAt;
-      this.#hadOutage = false;
+      this.#noteOutage(false);
       this.#silentMs = 0;
     } catch {
       // The connection closed, which `#connect` has already arranged to handle.
@@ -191,7 +202,7 @@ export class Connection {
     } else if (this.#silentMs >= PATIENCE_MS) {
       const stuck = `${this.#cause}. Run \`opencode-permits stop\`; its log is in ${home()}`;
       const why = (!this.rpc && complaint) || stuck;
-      this.#hadOutage = true;
+      this.#noteOutage(true);
       this.#owner.unavailable(build?.doubt ?? `no sidecar for ${PATIENCE_MS / 1000} s: ${why}`);
     }
   }

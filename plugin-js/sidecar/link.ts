@@ -7,7 +7,7 @@ import { Connection } from "./connection.ts";
 import { Greeter } from "./greeter.ts";
 import { guessPlan, mayGoWithout } from "./outage.js";
 import { type Notification, Refusal, type Rpc } from "./rpc.ts";
-import type { Note, Notice, Plan, Reply, Verdict, Wire } from "./wire.ts";
+import type { Content, Note, Notice, Plan, Reply, Verdict, Wire } from "./wire.ts";
 import { type Fact, failure, type Start, Work } from "./work.ts";
 
 type Options = Record<string, unknown> & { sidecar?: { command?: unknown } };
@@ -18,7 +18,10 @@ export class Link {
   readonly works = new Map<string, Work>();
   onNotice: (notice: Notice) => void = () => {};
   onNote: (note: Note) => void = () => {};
-  onWaiting: (lines: Record<string, string>) => void = () => {};
+  /** Called when what `panel` gives, or `lines`, may have changed. */
+  onChange: () => void = () => {};
+  /** Why work waits, by root session. */
+  lines: Record<string, string> = {};
   readonly #project: string;
   readonly #ancestors = process.env[LEASE_VARIABLE]?.split(",").filter(Boolean) ?? [];
   readonly #connection: Connection;
@@ -34,7 +37,6 @@ export class Link {
   #released: Promise<unknown> | undefined;
   #warnedOfOutage = false;
   #toldOfStart = false;
-  #lines: Record<string, string> = {};
 
   constructor(project: string) {
     this.#project = project;
@@ -45,10 +47,11 @@ export class Link {
       heartbeatMs: () => Math.min((this.#plan?.ttlMs ?? Infinity) / 3, 500),
       attach: (rpc) => this.#attach(rpc),
       up: (rpc) => this.#resend(rpc),
-      down: () => this.#show({}),
+      down: () => this.#startOver(),
       heartbeat: (rpc) => this.#renew(rpc),
       hear: (notification) => this.#hear(notification),
       starting: (notice) => this.#showStart(notice),
+      outageChanged: () => this.onChange(),
       unavailable: (why) => this.#unavailable(why),
     });
   }
@@ -69,6 +72,7 @@ export class Link {
         // The new plan may need parts of a fact that the old one left out, such as the command.
         for (const work of this.works.values()) this.#tellChange(work);
         this.#stopAwaiting(rpc);
+        this.onChange();
       },
       () => {}, // The connection closed, and the next one will attach.
     );
@@ -123,8 +127,17 @@ export class Link {
     if (anyWaiting) await within(5, this.#released);
   }
 
-  /** Asks about the shared base context. Undefined if no sidecar answers in time. */
-  query<M extends "_host.base" | "_host.align">(
+  /** What the TUI shows. Looking is no reason to start a sidecar, so this does not. */
+  async panel(root: string | undefined): Promise<Content> {
+    const { rpc } = this.#connection;
+    const isUsable = !(this.#verdict instanceof Refusal) && !this.#connection.hadOutage;
+    if (rpc && isUsable) return rpc.call("_host.panel", { root });
+    const status = isUsable ? "permits idle" : "permits not working";
+    return { status, groups: [], line: this.lines[root ?? ""] ?? "", againMs: null };
+  }
+
+  /** Starts a sidecar if there is none. Undefined if none answers in time. */
+  query<M extends "_host.base" | "_host.align" | "_host.menu" | "_host.choose">(
     method: M,
     params: Wire["params"][M],
   ): Promise<Wire["answers"][M] | undefined> {
@@ -188,7 +201,7 @@ export class Link {
 
   #resend(rpc: Rpc): void {
     this.#warnedOfOutage = this.#toldOfStart = false;
-    this.#show({});
+    this.#startOver();
     const works = [...this.works.values()];
     // Holders go first, or a waiter could be granted a permit that is in use.
     for (const state of ["running", "waiting"]) {
@@ -249,13 +262,22 @@ export class Link {
     if (method === "_host.notice") this.onNotice(params);
     if (method === "_host.note") this.onNote(params);
     if (method === "_host.waiting") this.#show(params.lines);
+    if (method === "_host.changed") this.onChange();
+    // A warning or a note is how we hear that a command has been paused.
+    if (method === "_host.note" || (method === "_host.notice" && params.warning)) this.onChange();
     if (method === "_lease.revoked") this.works.get(params.id)?.end(params.message);
   }
 
   #show(lines: Record<string, string>): void {
-    if (JSON.stringify(lines) === JSON.stringify(this.#lines)) return;
-    this.#lines = lines;
-    this.onWaiting(lines);
+    if (JSON.stringify(lines) === JSON.stringify(this.lines)) return;
+    this.lines = lines;
+    this.onChange();
+  }
+
+  /** A sidecar has come or gone, and nothing that was said before holds. */
+  #startOver(): void {
+    this.lines = {};
+    this.onChange();
   }
 
   #showStart(message: string): void {

@@ -9,6 +9,7 @@ import { asOnlyCopy } from "./copies.ts";
 import { direct, watchers } from "./fetch.ts";
 import type { HostEvent } from "./host.ts";
 import { Requests } from "./requests.ts";
+import { Screen } from "./screen.ts";
 
 // v1 loads the plugin again when its config changes, and the last valid options must outlive that.
 const projects = new Map<string, Project>();
@@ -20,15 +21,7 @@ export async function server(input: PluginInput, options?: PluginOptions): Promi
   project.parentOf = async (id) =>
     (await client.session.get({ path: { id }, headers: direct(), throwOnError: true })).data
       .parentID;
-  project.show = ({ message, warning }) => {
-    // These calls are not awaited, because the host does not answer them while a plugin loads.
-    const service = "opencode-permits";
-    const headers = direct();
-    const variant = warning ? "warning" : "info";
-    client.tui.showToast({ headers, body: { title: service, message, variant } }).catch(() => {});
-    if (warning)
-      client.app.log({ headers, body: { service, level: "warn", message } }).catch(() => {});
-  };
+  const screen = new Screen(client, project);
   // Wrap `fetch` at once, so that a later plugin that saves a reference to it saves our wrapper.
   const { models, subagents } = guessPlan(options);
   if (models.length > 0 || subagents) watchers();
@@ -51,6 +44,7 @@ export async function server(input: PluginInput, options?: PluginOptions): Promi
     event: async ({ event }) => {
       calls.hear(event as HostEvent);
       requests.hear(event as HostEvent);
+      screen.hear(event).catch(() => {}); // The panel goes without its answer.
     },
     dispose: async () => project.abandon(),
   };

@@ -1,12 +1,12 @@
-// How the server half of the plugin reaches its TUI half, which is another process, and
-// sends marks to itself.
+// How the server half of the plugin and its TUI half, which is another process, reach each other.
+// The server half also sends marks to itself.
 
 export const channel = {
   id: "opencode-permits",
-  methods: {},
+  methods: { ask: { input: { type: "object" }, output: { type: "object" } } },
   events: {
     notice: { schema: { type: "object" } },
-    waiting: { schema: { type: "object" } },
+    changed: { schema: { type: "object" } },
     mark: { schema: { type: "object" } },
   },
 } as const;

@@ -1,6 +1,7 @@
 // The adapter for opencode v2.
 
 import type { Project } from "../project.ts";
+import { type Question, replyTo } from "../questions.ts";
 import { failure } from "../sidecar/work.ts";
 import { witness } from "../witness.ts";
 import { Backlog } from "./backlog.ts";
@@ -36,7 +37,9 @@ async function adapt(ctx: Context): Promise<() => void> {
     project.named(sessionID, title);
     return parentID;
   };
-  const { events } = await ctx.rpc.register(channel, {});
+  const { events } = await ctx.rpc.register(channel, {
+    ask: (question) => replyTo(question as Question, project),
+  });
   const backlog = new Backlog((mark) => events.emit("mark", mark));
   const listeners: Listener[] = [
     backlog.listener,
@@ -49,9 +52,7 @@ async function adapt(ctx: Context): Promise<() => void> {
     if (notice.warning) console.error(`opencode-permits: ${notice.message}`);
     events.emit("notice", { ...notice }).catch(() => {});
   };
-  project.link.onWaiting = (lines) =>
-    void events.emit("waiting", { project: directory, lines }).catch(() => {});
-  if (project.earlier.length > 0) project.link.onWaiting({}); // The old code's lines are stale.
+  project.link.onChange = () => void events.emit("changed", {}).catch(() => {});
 
   const unloaded = new AbortController();
   void listen(ctx, listeners, project, unloaded.signal);

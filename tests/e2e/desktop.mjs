@@ -10,7 +10,7 @@ const { server } = (await import(entry)).default;
 const client = {
   session: { get: async () => ({ data: {} }) },
   tool: { ids: async () => ({ data: ["bash"] }) },
-  tui: { showToast: async () => {} },
+  tui: { showToast: async () => {}, publish: async () => {} },
   app: { log: async () => {} },
 };
 const options = { auto: false, tool: { concurrency: 2 } };

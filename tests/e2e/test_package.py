@@ -14,12 +14,11 @@ import psutil
 import pytest
 
 from opencode_permits import __version__
-from tests.e2e.test_tui import terminal  # noqa: F401 (a fixture)
 from tests.harness import package
-from tests.harness.binaries import opencode
 from tests.harness.hosts import V2
 from tests.harness.package import NODE, UV, Index, path_with
 from tests.harness.sidecar import EMPTY, patience
+from tests.harness.terminal import list_panel, tui
 from tests.harness.wait import until
 from tests.recovery.links import Driver
 
@@ -161,17 +160,20 @@ def test_the_entry_alone_caps_a_burst(line, spec, listed, model, probe, sidecar,
 
 
 @pytest.mark.skipif(not TMUX and not os.environ.get("CI"), reason="needs tmux")
-def test_a_turn_waits_for_the_build_with_a_notice(line, listed, terminal, index, model, probe):  # noqa: F811
+@pytest.mark.parametrize("spec", ["git", "tarball"])
+def test_a_turn_waits_for_the_build_with_a_notice_and_the_panel_loads(
+    line, spec, specs, listed, index, model, probe
+):
     index.open.clear()
-    host = listed(line, {"auto": True})
-    prompt = model.script([line.shell(probe.command("a"))])
-    argv = [opencode(line.line), *["--standalone"] * (line is V2), "--prompt", prompt]
-    env = host.server.env | {"PATH": path_with(Path(host.server.env["PATH"]), tmux=TMUX)}
-    screen = terminal(argv, host.project, env)
-    until(lambda: BUILDING in screen(), 90, what=screen)
+    host = listed(line, {"auto": True}, spec)
+    list_panel(host, specs[spec])
+    host.server.env["PATH"] = path_with(Path(host.server.env["PATH"]), tmux=TMUX)
+    screen = tui(host, "--prompt", model.script([line.shell(probe.command("a"))]))
+    screen.sees(BUILDING, timeout=90)
     assert model.exchanges == []
     index.open.set()
     probe.await_started("a")
+    screen.sees("permits on")
 
 
 def test_a_turn_that_is_interrupted_during_the_build_takes_no_permit(

@@ -1,58 +1,92 @@
 """The real TUIs, under tmux."""
 
 import os
-import shlex
 import shutil
-import subprocess
+import time
 
 import pytest
 
-from tests.harness.binaries import opencode
-from tests.harness.hosts import V2
+from opencode_permits._machine.costs import MB, Cost
+from opencode_permits._store.store import Store
+from tests.harness.hosts import V1, plugin_path
+from tests.harness.terminal import Terminal, list_panel, tui
 from tests.harness.wait import until
+from tests.machine.computer import teach
 
 pytestmark = pytest.mark.skipif(
     not shutil.which("tmux") and not os.environ.get("CI"), reason="needs tmux"
 )
 
 
-@pytest.fixture
-def terminal(tmp_path_factory):
-    """Starts a command on a tmux server of its own. Returns a function that reads the screen."""
-    tmux = ["tmux", "-u", "-S", tmp_path_factory.mktemp("tmux") / "s"]
-
-    def open_terminal(argv, cwd, env, width=160):
-        size = ["-x", str(width), "-y", "40"]
-        command = shlex.join(map(str, argv))
-        subprocess.run([*tmux, "new-session", "-d", *size, command], cwd=cwd, env=env, check=True)
-        return lambda: subprocess.check_output([*tmux, "capture-pane", "-p"], text=True)
-
-    return open_terminal
-
-
-def test_a_long_wait_is_shown_to_the_user_and_not_to_the_model(
-    line, prepare, terminal, model, probe
+def test_a_wait_is_seen_with_its_estimate_and_started_from_the_menu(
+    line, prepare, model, probe, sidecar, tmp_path
 ):
-    host = prepare(line, {"tool": {"concurrency": 1}}, env={})
-    prompt = model.script([line.shell(probe.command(name, held=True)) for name in "abc"])
-    flags = ["--standalone"] if line is V2 else []
-    screen = terminal(
-        [opencode(line.line), *flags, "--prompt", prompt], host.project, host.server.env
+    program = tmp_path / "cargo"
+    program.write_text(
+        f"#!/bin/sh\nexec {probe.command('NAME', held=True)}\n".replace("NAME", "$2")
     )
-    tool = line.shell_tool
-    until(lambda: f"{tool} waits (number 1 in line) for" in screen(), 90, what=screen)
-    until(lambda: "opencode-permits" in screen(), what=screen)  # the toast's title
-    if line is V2:
-        probe.let_go("a")
-        footer = "permits: shell waits (number 1 in line) for a slot among its session's tool calls"
-        until(lambda: footer in screen() and "number 2" not in screen(), what=screen)
+    program.chmod(0o755)
+    options = {"auto": True, "machine": {"memory": "1GB"}}
+    host = prepare(line, options, env={"PATH": f"{tmp_path}:{sidecar.env['PATH']}"})
+    list_panel(host, plugin_path(sidecar.command))
+    sidecar.home.mkdir(mode=0o700, exist_ok=True)
+    store = Store(sidecar.home / "store.sqlite", time.monotonic)
+    teach(store, "cargo test …", host.project, Cost(600 * MB, 0.1, seconds=300, peak_after=200))
+    store.close()
+
+    prompt = model.script([line.shell(f"cargo test {name}") for name in "ab"], "all done")
+    screen = tui(host, "--prompt", prompt)
+    screen.sees("1 waiting", "about 5 min", "waits for memory", " of 1,000 MB", "cores")
+    screen.resize(80)
+    screen.sees("waits for memory", "about 5 min", but_not="cores")
+
+    # The panel comes back with the next sidecar.
+    old = sidecar.endpoint
+    sidecar.process.kill()
+    screen.sees(but_not="1 waiting")
+    screen.sees("1 waiting", "about 5 min")
+    assert (len(probe.started), sidecar.endpoint != old) == (1, True)
+
+    screen.open_menu()
+    screen.sees("Start cargo test ", "1,000 → 2,000 MB", "Pause all new work")
+    screen.press("Enter")
+    probe.await_count(2)
+    assert probe.ended == []
+    screen.sees("Started cargo test", "permits on", but_not="1 waiting")
     probe.let_go()
-    until(lambda: len(model.of(prompt)) == 2 and "permits:" not in screen(), what=screen)
-    assert "in line)" not in model.of(prompt)[1].raw
+    screen.sees("all done")
+    assert len(model.of(prompt)) == 2
+
+    # An idle TUI hears of a pause from elsewhere, and starts no sidecar until it is asked to act.
+    sidecar.cli("pause")
+    screen.sees("permits paused")
+    sidecar.cli("stop")
+    screen.sees("permits idle")
+    assert sidecar.endpoint is None
+    screen.press("C-p")
+    screen.sees("Commands")
+    screen.type("Permits")
+    screen.sees("Start waiting work")
+    screen.press("Enter")
+    screen.sees("Resume all work")
+    screen.press("Enter")
+    screen.sees("permits on")
 
 
-def test_top_is_live(running, terminal):
-    screen = terminal([running.command, "top"], running.folder, running.env, width=80)
+def test_without_the_panel_v1_keeps_the_reason_on_screen(prepare, model, probe):
+    host = prepare(V1, {"tool": {"concurrency": 1}}, env={})
+    screen = tui(host, "--prompt", model.script(probe.held_calls(V1, "ab")))
+    reason = "bash waits (number 1 in line) for"
+    screen.sees(reason)
+    outlasts_a_toast = time.monotonic() + 7
+    until(lambda: reason not in screen() or time.monotonic() > outlasts_a_toast)
+    assert reason in screen()
+    probe.let_go()
+    screen.sees(but_not=reason)
+
+
+def test_top_is_live(running):
+    screen = Terminal([running.command, "top"], running.folder, running.env, width=80)
     until(lambda: "0 running, 0 waiting" in screen(), what=screen)
     running.connect().hold("a", "builds", label="cargo test")
     assert until(lambda: "cargo test" in screen(), what=screen)

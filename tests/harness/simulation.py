@@ -111,7 +111,7 @@ class Peer:
         self.heard = []
         self.connection = Connection(machine.services, lambda *a: self.heard.append(a), lambda: 0)
 
-    def call(self, method, **params):
+    def call(self, method, /, **params):
         """For a method that does not wait."""
         call = self._handle(method, params)
         try:

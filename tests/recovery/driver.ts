@@ -11,7 +11,7 @@ Date.now = () => now() + clockStep * 1000 * readings++;
 
 const link = new Link("project");
 link.onNotice = ({ message }) => console.log("(notice)", message);
-link.onWaiting = (lines) => console.log("(lines)", JSON.stringify(lines));
+link.onChange = () => console.log("(lines)", JSON.stringify(link.lines));
 link.configure({
   pools: { p: { concurrency: 1, tools: ["*"] } },
   ...options,

@@ -10,6 +10,7 @@ from itertools import islice
 from typing import Protocol
 
 from .._scheduler import Alarm, Scheduler, Stage, events
+from .._scheduler.pausing import PAUSE
 from .reasons import Reasons, what
 
 PERIOD = 0.5
@@ -27,6 +28,8 @@ class Screen(Protocol):
 
     def show_waiting(self, lines: dict[str, str]) -> None:
         """Replaces all the status lines, by session."""
+
+    def redraw(self) -> None: ...
 
 
 @dataclass
@@ -53,6 +56,11 @@ class Notices:
     def unsubscribe(self, owner: object) -> None:
         self._audiences.pop(owner, None)
 
+    def shown(self, owner: object, root: str | None) -> Collection[Stage]:
+        """A session's waiters, the earliest first, once it has waited long enough to say so."""
+        audience = self._audiences[owner]
+        return audience.waiters[root] if root in audience.lines else ()
+
     def hear(self, event: events.Event) -> None:
         if isinstance(event, _MOVES_A_QUEUE):
             work = event.stage.work
@@ -62,6 +70,9 @@ class Notices:
                     waiters[event.stage] = None
                 else:
                     waiters.pop(event.stage, None)
+        if isinstance(event, events.LimitMoved) and event.pool == PAUSE:
+            for audience in self._audiences.values():
+                audience.screen.redraw()
         if self._audiences:
             self._changed = True
             self._look_soon()

@@ -53,6 +53,7 @@ def identify(call: Call, project: Project) -> Identity:
 class MachinePools:
     def __init__(self, scheduler: Scheduler, store: Store, source: Source) -> None:
         self.repository_of = source.repository_of
+        self.free = source.free
         self._scheduler = scheduler
         self._clock = scheduler.clock
         self._source = source

@@ -26,6 +26,10 @@ class Waiting(Answer):
     """A status line for each session that has something queued."""
 
 
+class Changed(Answer):
+    """A panel would now show something else, though nothing may be waiting."""
+
+
 class Revoked(Answer):
     id: Name
     message: str
@@ -35,6 +39,7 @@ NAMES: dict[type[Answer], str] = {
     Notice: "_host.notice",
     Note: "_host.note",
     Waiting: "_host.waiting",
+    Changed: "_host.changed",
     Revoked: "_lease.revoked",
 }
 
@@ -62,6 +67,9 @@ class Peer:
 
     def show_waiting(self, lines: dict[str, str]) -> None:
         self._notify(Waiting(lines=lines))
+
+    def redraw(self) -> None:
+        self._notify(Changed())
 
     def _notify(self, params: Answer) -> None:
         self.send(NAMES[type(params)], params)

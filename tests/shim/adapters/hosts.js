@@ -40,7 +40,7 @@ export function playV1(plugin, parents, note) {
   const fetches = new Map();
   const client = {
     session: { get: async ({ path }) => ({ data: { parentID: parents[path.id] } }) },
-    tui: { showToast: async ({ body }) => note("tell", body.message) },
+    tui: { showToast: async ({ body }) => note("tell", body.message), publish: async () => {} },
     app: { log: async () => {} },
     tool: { ids: async () => ({ data: ["bash"] }) },
   };

@@ -5,7 +5,7 @@ ones may change freely: scripts/generate.py then gives the shim's protocol a new
 """
 
 # Importing a module registers its methods.
-from . import base_context, leases, listing, processes, shared, shim, steering  # noqa: F401
+from . import base_context, leases, listing, menu, panel, processes, shared, shim, steering  # noqa: F401
 from .registry import METHODS, Method
 
 __all__ = ["METHODS", "Method"]
