@@ -124,7 +124,9 @@ class AdaptiveLimit:
             self._probe = max(self.proven, in_flight) + self._step
 
     def _longer_pause(self) -> float:
-        pause = max(min(self.pause * _BACKOFF, _FIRM_PAUSE), _WEAK_PAUSE)
+        # While nothing narrower passes it may be an outage, so this keeps step with opencode.
+        growth = 2 if self._before else _BACKOFF
+        pause = max(min(self.pause * growth, _FIRM_PAUSE), _WEAK_PAUSE)
         if self.pause < _BURST_PAUSE or self._before:
             return pause
         return max(pause, min(_ANSWERS_IN_PAUSE * self._answer_takes / self.proven, _LONGEST_PAUSE))
