@@ -90,7 +90,7 @@ async def test_every_waiter_of_a_long_queue_is_looked_at_again(file):
 async def test_timeouts_and_interrupts_count_under_the_root_session(file):
     shim = Shim(BUILDS | {"queue": {"timeoutMs": 8000}}, Machine(file))
     _, _, interrupted = (shim.shell([root, "child"], "make all") for root in "abc")
-    await shim.pass_time(4.9)
+    await shim.pass_time(3)
     interrupted.end()
     await shim.pass_time(60)
     found = told(shim.machine, file)
