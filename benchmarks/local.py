@@ -70,7 +70,7 @@ def small_model():
     for line in LINES:
         for name, options in (PLAIN_AND_AUTO | {"right number": RIGHT_NUMBER}).items():
             seconds, read = _five_subagents(
-                line, options, 1, *NO_PARKING, weights=SMALL_MODEL, tokens=400
+                line, options, 1, *NO_PARKING, weights=SMALL_MODEL, tokens=200
             )
             yield f"{line.line}, {name}: {seconds:.0f} s, read {read:.2f}x"
 
@@ -95,12 +95,12 @@ def long_tool_call():
 
 
 def ollama_queue():
-    """Eight subagents of three requests, with opencode's header timeout scaled to 2 s."""
+    """Eight subagents of three requests, with opencode's header timeout scaled to 5 s."""
     for line, (name, options) in product(LINES, PLAIN_AND_AUTO.items()):
         with (
             lab() as it,
             Ollama(it.folder, CONTEXT_LENGTH=8192) as server,
-            _host(it, server, options, line, headerTimeout=2000) as (host, parent, relay),
+            _host(it, server, options, line, headerTimeout=5000) as (host, parent, relay),
         ):
             prompt = parent.script(subagents(host, it.model, [["true"] * 2] * 8, 4000)[0])
             took = _timed(host, prompt)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 
 import pytest
 
@@ -42,6 +43,26 @@ def test_control_without_the_plugin_it_is_read_for_each_request(start, model, tm
         calls, children = subagents(host, model, [["true"] * 2] * 3, 4000)
         host.begin(model.script(calls)).result()
     assert relay.read_against_once(children) > 2
+
+
+def test_a_question_in_one_opencode_passes_the_subagents_of_another(start, model, sidecar):
+    def slowly(exchange):
+        time.sleep(0.5)
+        model.follow_script(exchange)
+
+    model.pages["/api/ps"] = {"models": [{"name": "m", "context_length": 10**6}]}
+    hosts = start(V1, AUTO, agent=AGENTS), start(V2, AUTO, agent=AGENTS)
+    for busy, asking in hosts, hosts[::-1]:
+        model.serve = model.follow_script
+        session = asking.turn(model.script())
+        model.serve = slowly
+        turn = busy.begin(model.script(subagents(busy, model, [[]] * 9, 10)[0]))
+        until(lambda: len(sidecar.listing()["waiting"]) > 5)
+        before, question = len(model.exchanges), model.script()
+        asking.turn(question, session)
+        assert model.exchanges.index(model.of(question)[0]) - before <= 2
+        turn.result()
+    sidecar.await_empty()
 
 
 @pytest.mark.alone

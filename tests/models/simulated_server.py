@@ -135,13 +135,13 @@ class Server:
 class Agents:
     """opencode, as far as a model server sees it."""
 
-    def __init__(self, monkeypatch, server, options=AUTO, seed=0, header_timeout=300):
+    def __init__(self, monkeypatch, server, options=AUTO, seed=0, header_timeout=300, machine=None):
         async def at_once(function, *arguments):
             return function(*arguments)
 
         monkeypatch.setattr(asyncio, "to_thread", at_once)
         monkeypatch.setattr(servers, "discover", server.discover)
-        self.server, self.shim, self.seed = server, Shim(options), seed
+        self.server, self.shim, self.seed = server, Shim(options, machine), seed
         self.clock, self.header_timeout = self.shim.machine.clock, header_timeout
         self.timeouts, self.waits = 0, defaultdict(list)
         self.once = 0

@@ -2,12 +2,15 @@
 
 import asyncio
 import random
+import re
 from itertools import pairwise
 
 import pytest
 
+from opencode_permits._history.report_text import report_text
 from opencode_permits._models.local.loaded import Kind
-from tests.harness.simulation import on_a_loop, seeds, settle
+from tests.harness.simulation import Machine, on_a_loop, seeds, settle
+from tests.history.test_recording import told
 
 from .simulated_server import AUTO, NO_LIMITER, Agents, Server
 
@@ -153,6 +156,23 @@ async def test_models_that_do_not_fit_together_are_served_in_turn(agents, seed):
     count, notes = await swaps(AUTO)
     assert count <= 2 < 6 < (await swaps(NO_LIMITER))[0]
     assert "1 swap" in notes["requests:p/other"]
+
+
+@on_a_loop
+async def test_a_model_is_not_swapped_for_a_tool_call_that_is_shorter_than_two_loads(agents):
+    ours = agents(**OLLAMA, fits=1, load=5, loaded=[])
+    late = ours.talk(["root", "late"], requests=2, tool=4, model="other", after=1)
+    await ours.run(ours.talk(["root", "early"], requests=4, tool=4), late)
+    assert ours.server.swaps <= 2
+
+
+@on_a_loop
+async def test_the_report_has_the_share_from_cache_and_the_swaps(monkeypatch, tmp_path):
+    machine = Machine(tmp_path / "store")
+    ours = Agents(monkeypatch, Server(Kind.OLLAMA, fits=1, load=1), machine=machine)
+    await ours.run(ours.talk(["a"], requests=1), ours.talk(["b"], requests=4, model="o", after=2))
+    text = report_text(told(machine, tmp_path / "store"))
+    assert re.search(r"p/o +20,240 +75% +1\n", text)
 
 
 @on_a_loop

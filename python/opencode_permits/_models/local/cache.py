@@ -14,7 +14,7 @@ from collections import deque
 from math import inf
 
 # A prompt's end is often read again, as when a template rewrites the last answer.
-_MOST_LOST_IN_A_HIT = 0.1
+_LOST_IN_A_HIT, _SHARE_LOST_IN_A_HIT = 32, 0.2
 # One miss may only mean that opencode has pruned the conversation.
 _MISSES_TO_BELIEVE = 2
 _SHORTEST_PAUSE = 60.0
@@ -49,8 +49,9 @@ class Reading:
         return 0 if least >= bound and new < old else None
 
 
-def is_hit(cached: int, old: int) -> bool:
-    return cached >= old * (1 - _MOST_LOST_IN_A_HIT)
+def is_hit(cached: int, old: int, shared: int) -> bool:
+    """Judged by the conversation's own part, since what all share is found in any case."""
+    return old - cached <= max(_LOST_IN_A_HIT, _SHARE_LOST_IN_A_HIT * (old - shared))
 
 
 class Warmth:

@@ -59,8 +59,8 @@ class Conversations:
     def of(self, visit: Visit) -> Conversation:
         return self._all.get(visit.conversation) or Conversation()
 
-    def any_keeps(self, now: float) -> bool:
-        return any(each.keeps(now) for each in reversed(self._all.values()))
+    def last_due_back(self) -> float:
+        return max((each.due_back or -inf for each in self._all.values()), default=-inf)
 
     def may_go(self, visit: Visit, places: int, now: float, *, testing: bool) -> bool:
         if self._has_room_for(visit, places, now):

@@ -80,7 +80,7 @@ class Line:
             self._end_the_load(visit, now)
         if ending.no_room:
             others = {name: model for name, model in self.models.items() if name != visit.model}
-            in_use = [n for n, m in others.items() if m.out or m.conversations.any_keeps(now)]
+            in_use = [n for n, m in others.items() if m.out or now < m.demand().due_back]
             self.swaps.refused(visit.model, in_use, now)
         return self.models[visit.model].end(visit, ending, now)
 
@@ -98,7 +98,7 @@ class Line:
         waiting = [visit for model in self.models.values() for visit in model.waiting]
         if not waiting:
             return None
-        demands = {name: model.demand(now) for name, model in self.models.items()}
+        demands = {name: model.demand() for name, model in self.models.items()}
         for visit in sorted(waiting, key=self._rank):
             model, is_question = self.models[visit.model], visit.is_question
             obstacle: Obstacle | None

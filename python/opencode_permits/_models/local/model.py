@@ -94,10 +94,10 @@ class Model:
     def places(self) -> int | None:
         return warmth.limit if (warmth := self.warmth) else None
 
-    def demand(self, now: float) -> Demand:
+    def demand(self) -> Demand:
         since = min((visit.arrived for visit in self.waiting), default=inf)
         has_question = any(visit.is_question for visit in self.waiting)
-        return Demand(bool(self.out), self.conversations.any_keeps(now), since, has_question)
+        return Demand(bool(self.out), self.conversations.last_due_back(), since, has_question)
 
     def has_a_slot(self, visit: Visit, now: float) -> bool:
         """Slots that the server states are a pool's limit, and so are not counted here."""
@@ -199,7 +199,7 @@ class Model:
         cached = self._guess_cached(visit, start, old, prompt) if counted is None else counted
         if cached is None:
             return None
-        if old and is_hit(cached, old):
+        if old and is_hit(cached, old, self._shared_prefix):
             if self.warmth and cached > self._shared_prefix:
                 self.warmth.hit(start.depth, now)
         elif is_step:

@@ -26,8 +26,8 @@ class Demand(NamedTuple):
     """What one model has to do."""
 
     in_flight: bool = False
-    under_way: bool = False
-    """A conversation is in a short tool call."""
+    due_back: float = -inf
+    """When the last of its tool calls will have outlasted the cost of reading a prompt again."""
     waiting_since: float = inf
     has_question: bool = False
 
@@ -35,8 +35,9 @@ class Demand(NamedTuple):
 class Swaps:
     def __init__(self) -> None:
         self.running: frozenset[str] = frozenset()
-        self._rivals: dict[frozenset[str], float] = {}
-        self._suspects: dict[frozenset[str], float] = {}
+        # Each pair is the model that came and the one in its way, and lapses at the time given.
+        self._rivals: dict[tuple[str, str], float] = {}
+        self._suspects: dict[tuple[str, str], float] = {}
         self._started: dict[str, float] = {}
         self._load_takes = 0.0
 
@@ -52,7 +53,9 @@ class Swaps:
         for rival in sorted(self.rivals_of(model, now)):
             theirs = demands.get(rival, Demand())
             if self._start_of(rival) > self._start_of(model):
-                has_work = theirs.under_way or theirs.waiting_since < inf
+                # To swap during a tool call would cost two loads besides.
+                under_way = now < theirs.due_back + 2 * self._load_takes
+                has_work = under_way or theirs.waiting_since < inf
                 if theirs.in_flight or (has_work and not self._is_due(mine, rival, now)):
                     return rival
             elif self._is_due(theirs, model, now) and not is_question:
@@ -62,15 +65,15 @@ class Swaps:
     def start(self, model: str, now: float, *, may_push_out: Iterable[str]) -> None:
         """A request has been let through."""
         for other in may_push_out:
-            self._suspects[frozenset((model, other))] = now + _LONGEST_LOAD
+            self._suspects[model, other] = now + _LONGEST_LOAD
         latest = max(map(self._start_of, self.rivals_of(model, now)), default=-inf)
         if latest >= self._start_of(model):
             self._started[model] = max(now, latest + 1e-6)
 
     def load_ended(self, model: str, seconds: float, now: float) -> None:
         """The request that had it loaded has been answered, or has failed."""
-        self._load_takes = seconds
-        for pair in [pair for pair in self._suspects if model in pair]:
+        self._load_takes = min(seconds, _LONGEST_LOAD)
+        for pair in [pair for pair in self._suspects if pair[0] == model]:
             self._suspects[pair] = min(self._suspects[pair], now + _TIME_TO_ASK)
 
     def see(self, running: frozenset[str], now: float) -> int:
@@ -78,15 +81,16 @@ class Swaps:
         gone, came = self.running - running, running - self.running
         self.running = running
         for pairs in self._rivals, self._suspects:
-            for pair in [pair for pair, ends in pairs.items() if pair <= running or ends <= now]:
-                del pairs[pair]
+            for pair, ends in list(pairs.items()):
+                if running.issuperset(pair) or ends <= now:
+                    del pairs[pair]
         for model in came:
             self.make_rivals(model, gone, now)
         return len(came) if gone else 0
 
     def make_rivals(self, model: str, others: Iterable[str], now: float) -> None:
         for other in others:
-            self._rivals[frozenset((model, other))] = now + RIVALRY_LASTS
+            self._rivals[model, other] = now + RIVALRY_LASTS
 
     def refused(self, model: str, in_use: list[str], now: float) -> None:
         """There was no room for it, so the turn stays with those that are loaded."""
@@ -101,5 +105,5 @@ class Swaps:
         return self._started.get(model, -inf)
 
     def _is_due(self, demand: Demand, after: str, now: float) -> bool:
-        turn = max(SHORTEST_TURN, _LOADS_IN_A_TURN * min(self._load_takes, _LONGEST_LOAD))
+        turn = max(SHORTEST_TURN, _LOADS_IN_A_TURN * self._load_takes)
         return demand.has_question or now >= max(demand.waiting_since, self._start_of(after)) + turn
