@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from rich.console import Console
 from rich.text import Text
 
+from tests.harness.options import BARE
 from tests.harness.plans import Plan
 
 from .lab import lab, peak_memory
@@ -17,7 +18,7 @@ from .svg import save
 
 AGENTS, CAP, MEGABYTES, BUDGET, WIDTH = 8, 3, 250, 800, 56
 # The budget stands in for a small machine, so that the demo need not fill this one.
-OPTIONS = {"auto": True, "machine": {"memory": f"{BUDGET}MB"}}
+OPTIONS = BARE | {"machine": {"memory": f"{BUDGET}MB"}}
 MARKS = {"·": "dim", "░": "cyan", "█": "green", "x": "bold red"}
 
 
@@ -72,7 +73,7 @@ def draw(console, title, agents, megabytes, scale):
 
 if __name__ == "__main__":
     print("Running opencode twice…")
-    runs = {"Without the plugin": run(None), 'With {"auto": true}': run(OPTIONS)}
+    runs = {"Without the plugin": run(None), "With the plugin": run(OPTIONS)}
     console = Console(record=True, width=80, highlight=False)
     console.print(f"A plan that allows {CAP} requests and does not say so. {BUDGET} MB for tests.")
     longest = max(end for agents, _ in runs.values() for a in agents for *_, end in a.spans)

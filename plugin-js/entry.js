@@ -30,9 +30,12 @@ async function load() {
  */
 async function complain({ client }, options) {
   const why = `opencode-permits needs Node 22.15 or later, and this is ${process.version}`;
+  let warned = false;
   return {
     "chat.params": async () => {
       if (!mayGoWithout(options)) throw new Error(why);
+      if (warned) return;
+      warned = true;
       const message = `running without limits: ${why}`;
       client.tui.showToast({ body: { message, variant: "warning" } }).catch(() => {});
     },

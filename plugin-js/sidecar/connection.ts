@@ -108,9 +108,10 @@ export class Connection {
         this.#cause = missing ? "it did not start" : (error as Error).message;
         this.#launcher.launch();
         // Patience is for a sidecar that may come back. None is coming if there is no Python, or
-        // if starts still fail after an outage.
+        // if starts still fail after an outage. Work that may go without needs less proof.
         const { build, complaint } = this.#launcher;
-        if ((build?.fault && !this.#wasUp) || (complaint && this.#hadOutage)) {
+        const doubt = this.#owner.mayGoWithout() ? (build?.doubt ?? complaint) : build?.fault;
+        if ((doubt && !this.#wasUp) || (complaint && this.#hadOutage)) {
           this.#silentMs = Math.max(this.#silentMs, PATIENCE_MS);
         }
         this.#report();
@@ -201,9 +202,10 @@ export class Connection {
       if (this.#silentMs >= NOTICE_AFTER_MS) this.#owner.starting(STARTING);
     } else if (this.#silentMs >= PATIENCE_MS) {
       const stuck = `${this.#cause}. Run \`opencode-permits stop\`; its log is in ${home()}`;
-      const why = (!this.rpc && complaint) || stuck;
+      const why =
+        !this.rpc && complaint ? `: ${complaint}` : ` for ${PATIENCE_MS / 1000} s: ${stuck}`;
       this.#noteOutage(true);
-      this.#owner.unavailable(build?.doubt ?? `no sidecar for ${PATIENCE_MS / 1000} s: ${why}`);
+      this.#owner.unavailable(build?.doubt ?? `no sidecar${why}`);
     }
   }
 }

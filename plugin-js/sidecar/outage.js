@@ -13,7 +13,7 @@ export function guessPlan(options) {
   const { subagent, models, auto } = options ?? {};
   return {
     subagents: Boolean(subagent),
-    models: [...Object.keys(models ?? {}), ...(auto ? ["*"] : [])],
+    models: [...Object.keys(models ?? {}), ...(auto === false ? [] : ["*"])],
     commands: false,
     precache: false,
     alignTools: false,
@@ -23,15 +23,15 @@ export function guessPlan(options) {
 /**
  * Whether work runs without limits in an outage, or fails.
  *
- * A team can commit `{"auto": true}`, and that must not stop a member who has no Python. Someone
+ * A team can commit the plugin's entry, and that must not stop a member who has no Python. Someone
  * who has written a number, or shares a limit with others, is relying on it.
  * @param {Record<string, any> | undefined} options
  */
 export function mayGoWithout(options) {
   // Turns are limited by `run`, and never by the shim.
-  const { auto, sidecar, turn: _, ...others } = options ?? {};
+  const { sidecar, turn: _, ...others } = options ?? {};
   if (sidecar?.onUnavailable !== undefined) return sidecar.onUnavailable === "allow";
-  return auto === true && !setsLimit(others);
+  return !setsLimit(others);
 }
 
 /**

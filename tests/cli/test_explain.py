@@ -15,7 +15,7 @@ POOLS = {"builds": {"concurrency": 2, "commands": ["cargo *", "!cargo run*"]}}
 @pytest.fixture
 def explain(sidecar):
     subprocess.run(["git", "init", "-q", sidecar.folder], check=True)
-    entry = [plugin_path(sidecar.command), {"auto": True, "pools": POOLS}]
+    entry = [plugin_path(sidecar.command), {"pools": POOLS}]
     (sidecar.folder / "opencode.json").write_text(json.dumps({"plugin": [entry]}))
     return lambda *command: sidecar.cli("explain", "--", *command).stdout
 

@@ -146,8 +146,8 @@ def test_doctor_suggests_auto_only_where_it_is_off_and_all_can_be_pasted(sidecar
     (sidecar.folder / "opencode.json").write_text(json.dumps({"plugin": [entry]}))
     text = sidecar.cli("doctor", check=False).stdout
     suggestions = re.findall(r"(?ms)^  (\{[^\n]*\}|\{$.*?^  \})$", text)
-    given = [validate(json.loads(each)).model_fields_set for each in suggestions]
-    assert ["auto" in each for each in given] == [True] * (not auto) + [False]
+    assert [validate(json.loads(each)).tool.concurrency > 0 for each in suggestions] == [True]
+    assert ('take "auto": false out' in text) == (not auto)
 
 
 @on_a_loop

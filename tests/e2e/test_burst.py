@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.harness.hosts import MCP_SERVER, V2
+from tests.harness.hosts import MCP_SERVER, V1, V2
 
 NAMES = [f"c{n:02}" for n in range(20)]
 
@@ -43,12 +43,17 @@ def test_control_without_the_plugin_they_peak_at_twenty(line, start, model, prob
     assert probe.peak() == 20
 
 
-def test_unset_or_zero_is_unbounded(start, model, probe):
-    for name, options in (("unset", {}), ("zero", limit(0))):
-        names = [name + each for each in NAMES]
-        start(V2, options).begin(model.script(burst(V2, probe, names)))
-        probe.await_started(*names)
-        assert probe.peak(name) == 20
+@pytest.mark.parametrize(("line", "options"), [(V2, {}), (V1, {}), (V2, limit(0))])
+def test_without_auto_or_a_number_nothing_waits_or_is_measured(
+    line, options, start, model, probe, sidecar
+):
+    start(line, {"auto": False} | options).begin(model.script(burst(line, probe)))
+    probe.await_count(20)
+    assert probe.peak() == 20
+    listing = sidecar.listing()
+    assert [pool["name"] for pool in listing["pools"] if not pool["name"].startswith("step:")] == []
+    # The sidecar is not even told the commands.
+    assert {lease["label"] for lease in listing["leases"]} == {line.shell_tool}
 
 
 @pytest.mark.main

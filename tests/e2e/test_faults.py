@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.harness.hosts import V1, V2, plugin_path
+from tests.harness.options import BARE
 from tests.harness.sidecar import patience
 from tests.harness.wait import until
 
@@ -142,6 +143,20 @@ def test_with_an_unusable_state_folder_calls_fail_until_it_is_mended(
     assert probe.started == ["a"]
 
 
+def test_with_no_limit_of_ones_own_a_sidecar_that_cannot_start_costs_one_warning(
+    line, start, model, probe, sidecar
+):
+    blocker = sidecar.folder / f"no-folder-{line.line}"
+    blocker.touch()
+    # With this much patience, a turn that waited for an outage to be declared would not end.
+    host = start(line, BARE, env=patience(1000) | {"OPENCODE_PERMITS_HOME": str(blocker / "state")})
+    for name in "ab":
+        host.turn(model.script([line.shell(probe.command(name, 0))]))
+    assert probe.ended == ["a", "b"]
+    warning = "running without limits: no sidecar: cannot use the state folder"
+    assert host.server.log.read_text().count(warning) == 1
+
+
 def test_allow_runs_with_a_warning_and_limits_return(start, model, probe, sidecar, tmp_path):
     command = tmp_path / "not-yet-installed"
     options = ONE | {"sidecar": {"command": str(command), "onUnavailable": "allow"}}
@@ -149,8 +164,7 @@ def test_allow_runs_with_a_warning_and_limits_return(start, model, probe, sideca
     turn = host.begin(model.script(probe.held_calls(V2, "ab"), probe.held_calls(V2, ["c1", "c2"])))
     probe.await_started("a", "b")
     assert (
-        f"running without limits: no sidecar for 3 s: cannot start {command}"
-        in host.server.log.read_text()
+        f"running without limits: no sidecar: cannot start {command}" in host.server.log.read_text()
     )
 
     command.symlink_to(sidecar.command)

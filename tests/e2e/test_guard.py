@@ -8,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.harness.options import BARE
 from tests.harness.wait import until
 
 BUDGET = {"machine": {"memory": "400MB"}}
@@ -16,7 +17,7 @@ BUDGET = {"machine": {"memory": "400MB"}}
 def floor_at(megabytes_left):
     """Stages a machine that is full once so much more is taken."""
     floor = psutil.virtual_memory().available // 10**6 - megabytes_left
-    return {"machine": {"memory": "8GB", "floor": f"{floor}MB"}}
+    return BARE | {"machine": {"floor": f"{floor}MB"}}
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.harness.hosts import V1, V2
+from tests.harness.hosts import V1, V2, give_options
 
 
 @pytest.mark.parametrize(
@@ -22,8 +22,7 @@ def test_install_setup_limit(prepare, model, probe, sidecar, install, line):
     config.write_bytes('\ufeff{\r\n  // Zoë\'s\r\n  "username": "z",\r\n}\r\n'.encode())
 
     sidecar.cli("setup", "--host", line.line, env=home)
-    limit = b'"tool": {"concurrency": 3}'
-    config.write_bytes(config.read_bytes().replace(b'"auto": true', limit))
+    give_options(config, line, {"tool": {"concurrency": 3}})
     assert '"concurrency": 3' in sidecar.cli("check", env=home).stdout
 
     run = host.run(model.script([line.shell(probe.command(str(n), held=True)) for n in range(20)]))

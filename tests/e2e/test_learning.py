@@ -1,4 +1,4 @@
-"""`{"auto": true}` against hosted plans, judged by what the scripted server saw."""
+"""The bare entry against hosted plans, judged by what the scripted server saw."""
 
 import re
 import threading
@@ -6,20 +6,21 @@ import threading
 import pytest
 
 from tests.harness.hosts import V1, V2, provider
+from tests.harness.options import BARE
 from tests.harness.plans import Plan, subagents
 from tests.harness.refusals import FINAL, PER_MINUTE, TOO_MANY, anthropic, gemini
 from tests.harness.wait import until
 
-AUTO = {"auto": True}
 SHAPES = [pytest.param(name, marks=[pytest.mark.main] * (name == "kimi")) for name in TOO_MANY]
 
 
 @pytest.mark.parametrize("shape", SHAPES)
 def test_no_subagent_is_lost_to_a_hidden_cap(line, start, model, sidecar, shape):
-    plan, host = Plan(model, 2, TOO_MANY[shape], seconds=0.6), start(line, AUTO)
-    prompt, finished = subagents(host, model, count=6, requests=1)
+    count = 12 if shape == "kimi" else 6
+    plan, host = Plan(model, 2, TOO_MANY[shape], seconds=0.6), start(line, BARE)
+    prompt, finished = subagents(host, model, count, requests=1)
     host.turn(prompt)
-    assert (finished(), len(plan.served)) == (6, 8)
+    assert (finished(), len(plan.served)) == (count, count + 2)
     assert plan.refused
     assert plan.refused_after_the_opening_burst() <= 3
     sidecar.await_empty()
@@ -36,7 +37,7 @@ def test_control_without_the_plugin_they_are(start, model):
 
 def test_the_next_sidecar_knows_the_cap_and_no_key_until_it_is_reset(start, model, sidecar):
     plan, fake = Plan(model, 2, seconds=1), provider(model.url, apiKey="SECRET-KEY")
-    first, second = (start(line, AUTO, provider={"fake": fake}) for line in (V2, V1))
+    first, second = (start(line, BARE, provider={"fake": fake}) for line in (V2, V1))
     first.turn(subagents(first, model, count=5, requests=1)[0])
     sidecar.cli("stop")
     before = len(plan.refused)
@@ -52,10 +53,10 @@ def test_the_next_sidecar_knows_the_cap_and_no_key_until_it_is_reset(start, mode
 
 def test_another_key_is_another_account(line, start, model, sidecar):
     Plan(model, 1, seconds=1)
-    host = start(line, AUTO)
+    host = start(line, BARE)
     host.turn(subagents(host, model, count=3, requests=1)[0])
     Plan(model, seconds=0)
-    other = start(line, AUTO, provider={"fake": provider(model.url, apiKey="another")})
+    other = start(line, BARE, provider={"fake": provider(model.url, apiKey="another")})
     assert all_at_once(other, model, 3)
 
 
@@ -67,7 +68,7 @@ def all_at_once(host, model, count):
 
 
 def test_a_provider_that_never_refuses_gets_sixteen_at_once(line, start, model):
-    assert all_at_once(start(line, AUTO), model, 16)
+    assert all_at_once(start(line, BARE), model, 16)
 
 
 @pytest.mark.parametrize("shape", [anthropic(5), gemini(PER_MINUTE, 5.0)], ids=["header", "body"])
@@ -80,7 +81,7 @@ def test_no_process_goes_on_during_a_stated_wait(line, start, model, sidecar, sh
         refused.append(exchange)
         return shape.send(exchange)
 
-    one, other = start(line, AUTO), start(line, AUTO)
+    one, other = start(line, BARE), start(line, BARE)
     step = [other.read(other.project / "opencode.json")]
     in_mid_turn = model.script(lambda exchange: is_closed.wait(60) and exchange.answer(step))
     turns = [other.begin(in_mid_turn)]
@@ -96,7 +97,7 @@ def test_no_process_goes_on_during_a_stated_wait(line, start, model, sidecar, sh
 
 
 def test_a_stated_wait_and_a_doubt_can_be_interrupted(line, start, model, sidecar):
-    host, go = start(line, AUTO), threading.Event()
+    host, go = start(line, BARE), threading.Event()
     slow = host.begin(model.script(lambda exchange: go.wait(60) and exchange.answer("done")))
     until(lambda: model.exchanges)
     in_doubt = host.begin(model.script(TOO_MANY["kimi"].send))
@@ -121,13 +122,13 @@ def test_a_final_refusal_ends_the_turn_with_the_providers_message(
 ):
     shape = FINAL.get(name, TOO_MANY["kimi"])
     model.serve = shape.send
-    host = start(line, AUTO)
+    host = start(line, BARE)
     assert shape.body["error"]["message"] in host.transcript(host.turn(model.script()))
     assert (len(model.exchanges), sidecar.await_counts(0, 0)["pools"]) == (1, [])
 
 
 def test_v1_sends_on_by_itself_after_its_last_attempt_while_others_succeed(start, model):
-    host = start(V1, AUTO)
+    host = start(V1, BARE)
     host.turn(model.script())
     briefly = anthropic(0.05)
 
@@ -146,7 +147,7 @@ def test_a_quota_is_shared_by_two_processes(start, model, sidecar, source):
 
     options = {"models": {"*": {"requestsPerMinute": 4}}}
     if source == "headers":
-        options, model.serve = AUTO, with_headers
+        options, model.serve = BARE, with_headers
     hosts = start(V2, options), start(V1, options)
     hosts[0].turn(model.script())
     for host in hosts * 3:

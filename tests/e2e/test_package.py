@@ -16,6 +16,7 @@ import pytest
 from opencode_permits import __version__
 from tests.harness import package
 from tests.harness.hosts import V2
+from tests.harness.options import BARE
 from tests.harness.package import NODE, UV, Index, path_with
 from tests.harness.sidecar import EMPTY, patience
 from tests.harness.terminal import list_panel, tui
@@ -146,7 +147,7 @@ def builders(user):
 
 @pytest.mark.parametrize("spec", ["git", "tarball"])
 def test_the_entry_alone_caps_a_burst(line, spec, listed, model, probe, sidecar, user):
-    host = listed(line, {"auto": True, "tool": {"concurrency": 3}}, spec)
+    host = listed(line, BARE | {"tool": {"concurrency": 3}}, spec)
     run = host.run(model.script(probe.held_calls(line, "abcdefgh")))
     probe.await_count(3)
     sidecar.await_counts(waiting=5)
@@ -165,7 +166,7 @@ def test_a_turn_waits_for_the_build_with_a_notice_and_the_panel_loads(
     line, spec, specs, listed, index, model, probe
 ):
     index.open.clear()
-    host = listed(line, {"auto": True}, spec)
+    host = listed(line, BARE, spec)
     list_panel(host, specs[spec])
     host.server.env["PATH"] = path_with(Path(host.server.env["PATH"]), tmux=TMUX)
     screen = tui(host, "--prompt", model.script([line.shell(probe.command("a"))]))
@@ -192,20 +193,21 @@ def test_a_turn_that_is_interrupted_during_the_build_takes_no_permit(
     sidecar.await_empty()
 
 
-def test_with_no_python_auto_goes_on_and_a_limit_of_ones_own_fails(
+def test_with_no_python_the_bare_entry_goes_on_and_a_limit_of_ones_own_fails(
     line, listed, model, probe, sidecar, user
 ):
     user.has()
     user.env |= patience(1000)  # Neither may wait for an outage to be declared.
     why = "needs Python 3.11 or later, or uv, and neither is on PATH. Install one"
-    said(listed(line, {"auto": True}).run(model.script([line.shell(probe.command("auto"))])))
+    steps = ([line.shell(probe.command(name))] for name in "ab")
+    said(listed(line, BARE).run(model.script(*steps)))
     warning = json.loads((sidecar.home / "last-warning.json").read_text())["message"]
     assert warning.startswith("running without limits: ")
     assert why in warning
 
-    own = listed(line, {"auto": True, "tool": {"concurrency": 2}})
+    own = listed(line, BARE | {"tool": {"concurrency": 2}})
     assert why in own.run(model.script([line.shell(probe.command("own"))])).communicate()[0]
-    assert probe.started == ["auto"]
+    assert probe.started == ["a", "b"]
 
 
 def test_ten_hosts_build_once_and_wait_past_their_patience(link, index, sidecar, user):
@@ -390,9 +392,10 @@ def test_on_a_node_that_is_too_old_a_turn_fails_or_warns(installed):
         delete module.registerHooks;
         const { server } = (await import(process.argv[1])).default;
         const client = { tui: { showToast: async ({ body }) => console.log(body.message) } };
-        for (const options of [{ auto: true }, { tool: { concurrency: 1 } }]) {
+        for (const options of [undefined, { tool: { concurrency: 1 } }]) {
           const hooks = await server({ client }, options);
-          await hooks["chat.params"]().catch((error) => console.log(`failed: ${error.message}`));
+          const twice = () => hooks["chat.params"]().then(hooks["chat.params"]);
+          await twice().catch((error) => console.log(`failed: ${error.message}`));
         }
     """
     argv = ["node", "--input-type=module", "-e", script, installed / "plugin-js/entry.js"]

@@ -11,7 +11,7 @@ from threading import Thread
 import pytest
 
 from tests.harness.binaries import opencode
-from tests.harness.hosts import V1, V2, Server, plugin_path
+from tests.harness.hosts import V1, V2, Server, give_options, plugin_path
 from tests.harness.layouts import copy_of
 
 
@@ -118,8 +118,7 @@ def test_a_package_that_setup_lists_loads(line, kind, packages, sidecar):
     user = User(line, sidecar)
     user.cli("setup", "--project", "--package", packages[kind])
     config = user.project / "opencode.json"
-    options = json.dumps({"sidecar": {"command": str(sidecar.command)}})
-    config.write_text(config.read_text().replace('{"auto": true}', options))
+    give_options(config, line, {"sidecar": {"command": str(sidecar.command)}})
     found = user.doctor()
     assert found["plugin"] == f"ok: listed in {config}"
     assert found["loaded"].startswith("ok: opencode loads version"), found

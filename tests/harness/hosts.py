@@ -16,6 +16,8 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import psutil
 
+from opencode_permits._config.document import Document
+
 from .binaries import opencode
 from .options import written
 from .wait import until
@@ -48,6 +50,14 @@ def plugin(tmp_path, line, source):
     (folder / "index.js").write_text(f"export default {{ id: 'other', {source} }}")
     key, entry = line.entry(str(folder), {})
     return {key: [entry]}
+
+
+def give_options(config, line, options):
+    """Adds options to the bare entry that `setup` wrote, and keeps the rest of the file."""
+    [listing] = Document.read(config).listings()
+    entry = json.dumps(line.entry(listing.package, options)[1])
+    bare = listing.document.written(listing.keys)
+    config.write_bytes(config.read_bytes().replace(bare.encode(), entry.encode()))
 
 
 class Server:

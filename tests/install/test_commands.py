@@ -32,7 +32,7 @@ def test_the_plugins_path_holds_no_version(sidecar):
 @pytest.mark.parametrize(("version", "key"), [("opencode v2.2.5", "plugins"), ("1.19.5", "plugin")])
 def test_setup_writes_for_the_opencode_on_path(sidecar, config, version, key):
     sidecar.cli("setup", env=fake_opencode(sidecar, version))
-    assert list(json.loads(config.read_text())) == [key]
+    assert json.loads(config.read_text()) == {key: [str(plugin_folder())]}
     options = json.loads(sidecar.cli("check", "--json").stdout)["options"]
     assert (options["auto"], options["machine"]) == (True, {"memory": "auto", "cpus": "auto"})
 
@@ -55,7 +55,7 @@ def test_setup_edits_through_a_link_and_keeps_the_mode_and_the_rest(sidecar):
 
 
 def test_setup_for_a_project_does_not_lift_the_global_limits(sidecar, config):
-    options = {"tool": {"concurrency": 2}}
+    options = {"auto": False, "tool": {"concurrency": 2}}
     config.parent.mkdir(parents=True)
     config.write_text(json.dumps({"plugin": [["opencode-permits", options]]}))
     sidecar.cli("setup", "--project")
@@ -133,7 +133,7 @@ def test_version_and_completion(sidecar):
 
 def test_check_prints_what_auto_means_and_warns_of_a_key_that_names_no_provider(sidecar):
     keys = "zai/glm-5", "mine", "lm-studio", "claude-sonnet-4"
-    options = {"auto": True, "models": {key: {"concurrency": 1} for key in keys}}
+    options = {"models": {key: {"concurrency": 1} for key in keys}}
     config = {"provider": {"mine": {}}, "plugin": [[str(plugin_folder()), options]]}
     (sidecar.folder / "opencode.json").write_text(json.dumps(config))
     checked = json.loads(sidecar.cli("check", "--json").stdout)

@@ -99,7 +99,7 @@ def test_from_a_cache_setup_writes_no_path(home):
     assert "setup --package SPEC" in cli("setup", status=1)
     cli("setup", "--package", URL)
     assert "already listed" in cli("setup")
-    assert read("~/.config/opencode/opencode.json") == {"plugin": [[NAMED, {"auto": True}]]}
+    assert read("~/.config/opencode/opencode.json") == {"plugin": [NAMED]}
 
 
 def test_a_path_in_a_tracked_file_is_warned_of():
@@ -115,7 +115,7 @@ def test_a_secret_is_not_copied_into_the_project(home):
     os.environ["P"] = "high"
     cli("setup", "--project")
     assert json.loads(Path("opencode.json").read_text()) == json.loads(config.read_text())
-    assert json.loads(cli("check", "--json"))["options"] == {"priority": "high"}
+    assert json.loads(cli("check", "--json"))["options"]["priority"] == "high"
 
 
 def test_setup_works_where_a_variable_is_not_set_and_check_names_it():

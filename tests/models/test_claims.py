@@ -93,7 +93,8 @@ def test_what_would_be_learnt_yields_to_a_number(given):
         "requests:p/m": (given, 1),
         "requests:p": (0, 1),
     }
-    assert claims({"*": {"concurrency": given}}, auto=True) == {"requests:p": (given, 1)}
+    for key in "p", "*":
+        assert claims({key: {"concurrency": given}}, auto=True) == {"requests:p": (given, 1)}
 
 
 @pytest.mark.parametrize(

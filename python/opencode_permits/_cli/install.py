@@ -74,7 +74,7 @@ def check(file: Path | None, host: Host | None, as_json: bool) -> None:
     Example:
       opencode-permits check ~/.config/opencode/opencode.json
     """
-    from .._install.check import check_options
+    from .._install.check import ONLY_OFF, check_options
 
     try:
         found = check_options(file, host)
@@ -87,7 +87,8 @@ def check(file: Path | None, host: Host | None, as_json: bool) -> None:
     if as_json:
         print_json({"ok": True, **found._asdict()})
         return
-    say(f"{found.file}: ok" + ("" if found.options else "; no limit is set, so nothing waits"))
+    idle = "; no limit is set, so nothing waits" if found.options == ONLY_OFF else ""
+    say(f"{found.file}: ok{idle}")
     for option, value in found.options.items():
         say(f"  {option}: {json.dumps(value, ensure_ascii=False)}")
     for warning in found.warnings:
@@ -101,7 +102,7 @@ def doctor(as_json: bool) -> None:
 
     Exits with 1 if it finds a fault.
     """
-    from .._install.doctor import findings, is_auto_on, suggested_options
+    from .._install.doctor import findings, is_auto_off, suggested_options
 
     found, suggested = list(findings(tell)), suggested_options()
     if as_json:
@@ -111,10 +112,10 @@ def doctor(as_json: bool) -> None:
             say(f"{finding.status:<5} {finding.check}: {finding.detail}")
             if finding.fix:
                 say(f"      fix: {finding.fix}")
-        if is_auto_on():
-            say("\nLimits are found for you, so no option is needed.")
+        if is_auto_off():
+            say('\nTo have the limits found for you, take "auto": false out of the options.')
         else:
-            say('\nTo have the limits found for you, use these options:\n  {"auto": true}')
+            say("\nThe plugin finds the limits for you, so no option is needed.")
         members = (f'    "{name}": {json.dumps(value)}' for name, value in suggested.items())
         say(
             "If you prefer fixed numbers, these suit this machine:\n  {\n"

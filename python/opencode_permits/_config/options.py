@@ -243,7 +243,7 @@ class SidecarOptions(Model):
     on_unavailable: Annotated[Literal["fail", "allow"], _fix('use "fail" or "allow"')] = "fail"
     """What a call does when there has been no sidecar, or no shared server, for 10 seconds.
 
-    With `auto` and no limit of your own, the default is "allow".
+    With no limit of your own, the default is "allow".
     """
 
 
@@ -264,7 +264,7 @@ class SharedOptions(Model):
 
 
 class Options(Model):
-    """Options of the opencode-permits plugin. With none, nothing waits."""
+    """Options of the opencode-permits plugin. With none, it finds the limits by itself."""
 
     tool: ToolOptions = Field(default_factory=ToolOptions)
     subagent: SubagentOptions | None = None
@@ -279,8 +279,8 @@ class Options(Model):
     shared: SharedOptions = Field(default_factory=SharedOptions)
     priority: PriorityName = "normal"
     """Who goes first in a full pool. If it is not given, an agent under `run` has its turn's."""
-    auto: Switch = False
-    """Find the limits that are not given."""
+    auto: Switch = True
+    """Find the limits that are not given. With false, only those that are given apply."""
 
     @property
     def shares(self) -> bool:
@@ -296,9 +296,10 @@ class Options(Model):
     @classmethod
     def _fill_in_auto(cls, raw: Any) -> Any:
         """As if the user had written it, so that `check` prints it. Bad shapes fail further on."""
-        if not (isinstance(raw, dict) and raw.get("auto") is True):
+        if not (isinstance(raw, dict) and raw.get("auto", True) is True):
             return raw
         found = {
+            "auto": True,
             "machine": {"memory": "auto", "cpus": "auto"},
             "models": {ANY_PROVIDER: {"concurrency": "auto", "tokens": "auto"}},
         }

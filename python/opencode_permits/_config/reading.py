@@ -31,9 +31,10 @@ class Reading(NamedTuple):
     """Whether the host is a guess, and the other one would choose another entry."""
 
     def options(self) -> "Options":
+        """Where the plugin is not listed, nothing is limited."""
         from .options import Options
 
-        return self.in_force.checked() if self.in_force else Options()
+        return self.in_force.checked() if self.in_force else Options(auto=False)
 
     def check_all(self) -> None:
         """Options that are overridden here can hold in another folder, so they must be valid."""

@@ -13,6 +13,9 @@ from .._config.validate import cautions
 from .._errors import PermitsError
 from .providers import unknown_keys
 
+# The options with which the plugin does nothing.
+ONLY_OFF = {"auto": False}
+
 _NOT_LISTED = "the plugin is not listed in {}; run `opencode-permits setup`"
 
 

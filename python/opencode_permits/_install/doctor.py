@@ -30,6 +30,7 @@ from .._models.local.servers import discover
 from .._text import ago, printable, some
 from .._version import VERSION
 from . import panel
+from .check import ONLY_OFF
 from .loading import Refused, Unanswered, load_in
 from .providers import configured, provider_named, unknown_keys
 
@@ -80,11 +81,12 @@ def findings(tell: Callable[[str], None]) -> Iterator[Finding]:
     yield from _steered()
 
 
-def is_auto_on() -> bool:
-    """A config that cannot be read is a finding, and no ground for advice."""
+def is_auto_off() -> bool:
+    """An entry that is missing or cannot be read is a finding, and no ground for advice."""
     with suppress(PermitsError):
-        return read_here().options().auto
-    return True
+        if entry := read_here().in_force:
+            return not entry.checked().auto
+    return False
 
 
 def suggested_options() -> dict[str, Any]:
@@ -132,8 +134,9 @@ def _entry(reading: Reading, loads: bool) -> Finding:
     if is_comparable and place and place.resolve() != plugin_folder().resolve():
         detail = f"{name} lists another install, {listing.written_place}"
         return Finding("note", "plugin", detail, setup)
-    if not listing.options:
-        return Finding("note", "plugin", "listed with no limits", f"set some in {name}")
+    if listing.options == ONLY_OFF:
+        fix = f'take "auto": false out of {name}, or set limits there'
+        return Finding("note", "plugin", "listed with no limits", fix)
     return Finding("ok", "plugin", f"listed in {name}")
 
 

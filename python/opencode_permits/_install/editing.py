@@ -51,11 +51,11 @@ def package_text(listing: Listing) -> str:
     return anchored(listing.written, document.folder)
 
 
-def options_text(listing: Listing) -> str:
+def options_text(listing: Listing) -> str | None:
     """The options as they can be written into another config, with no placeholder filled in."""
     document = listing.document
     if listing.options_keys is None:
-        return "{}"
+        return None
     span = jsonc.find(document.filled.text, listing.options_keys)
     # If a placeholder stands for all the options, this is that placeholder.
     written = document.text[_offset(document, span.start) : _offset(document, span.end)]

@@ -46,14 +46,14 @@ def list_plugin(project: bool, host: Host | None, spec: str | None, say: Say) ->
     documents = _documents(project, host)
     document = _target(documents, project, host)
     listing = _entry_in(document, host)
-    # An entry replaces the options of all lower ones, so an empty one would lift every limit.
+    # An entry replaces the options of all lower ones, so a bare one would drop the user's limits.
     template = listing or _entry_to_copy(documents, project, host)
     package = _package(spec, document, listing, template, host)
 
     if listing is None:
         v2 = host == "v2" or (host is None and "plugins" in document.data)
         name: ListName = "plugins" if v2 else "plugin"
-        options = editing.options_text(template) if template else '{"auto": true}'
+        options = editing.options_text(template) if template else None
         edited = editing.with_entry(document, name, package, options)
     else:
         edited = document if package == listing.written else editing.with_package(listing, package)
@@ -64,7 +64,7 @@ def list_plugin(project: bool, host: Host | None, spec: str | None, say: Say) ->
         _save(edited)
         say(f"Listed the plugin in {document.name}")
     if template is None:
-        say('With {"auto": true} it finds the limits of this machine and of your models by itself.')
+        say("It finds the limits of this machine and of your models by itself.")
     elif listing is None:
         say(f"It starts as a copy of the options in {template.document.name}.")
     warnings = _list_panel(document, package, say) if host == "v1" else []

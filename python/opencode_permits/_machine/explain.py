@@ -17,10 +17,9 @@ from .system.checkouts import repository_of
 
 def explain_cost(all_options: Options, overrides: Mapping[str, int], line: str) -> Iterator[str]:
     if not (options := all_options.machine).is_on:
-        fix = (
-            ', since "machine" sets both to 0' if all_options.auto else '; {"auto": true} does both'
-        )
-        yield f"Memory and cores are not limited or measured here{fix}."
+        unused = 'the plugin is not listed, or has "auto": false'
+        why = '"machine" sets both to 0' if all_options.auto else unused
+        yield f"Memory and cores are not limited or measured here, since {why}."
         return
     if not (identity := kind_of(line, str(Path.cwd()))).kind:
         yield "It is on the list of light commands, so it never waits for memory or cores."

@@ -36,7 +36,7 @@ class Project:
     ) -> None:
         self.folder = self.repository = self.path = ""
         self.pid: int | None = None
-        self.options = Options()
+        self.options = Options(auto=False)
         self.sharing: Sharing | None = None
         self._client = client
         self._shared = shared
