@@ -20,7 +20,8 @@ def cpu_seconds(terminal):
 
 
 def after_a_turn(it, line, *, with_panel):
-    host = it.host({"auto": True} if with_panel else None, line)
+    # v2 always loads the panel with the plugin, so there the control is plain opencode.
+    host = it.host({"auto": True} if with_panel or line is V1 else None, line)
     if with_panel:
         list_panel(host, plugin_path(it.sidecar.command))
     terminal = tui(host, "--prompt", it.model.script([line.shell("true")], "all done"))
@@ -29,7 +30,7 @@ def after_a_turn(it, line, *, with_panel):
 
 
 def idle_tui():
-    """Against plain opencode. All copies are measured over the same seconds."""
+    """All copies are measured over the same seconds."""
     for line in (V2, V1):
         with lab() as it:
             terminals = [after_a_turn(it, line, with_panel=n % 2) for n in range(2 * COPIES)]
