@@ -116,7 +116,7 @@ def moving_cap():
             plan = Plan(it.model, 2, seconds=2)
             turn = host.begin(subagents(host, it.model, count=16, requests=200)[0])
             # The worst moment: probes have slowed down all they will, and one has just failed.
-            until(lambda: plan.refused_after_the_opening_burst() >= 3, 120)
+            until(lambda: plan.refused_after_the_opening_burst() >= 3, 180)
             plan.cap, rose = 10, time.time()
             took = until(lambda: [at for at, level in plan.levels if level >= 8], 120)[0] - rose
             until(lambda: max(level for _, level in plan.levels) == 10)
