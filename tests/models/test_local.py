@@ -105,6 +105,17 @@ async def test_a_proxy_to_a_hosted_provider_loses_a_fraction_of_a_second(agents,
     assert ours.notes() == {}
 
 
+@pytest.mark.parametrize(
+    ("server", "limit"), [({"parked": 99}, 2), ({"parked": 99, "decode": 2}, 1), ({}, 1)], ids=str
+)
+@on_a_loop
+async def test_one_request_queues_at_a_server_only_if_all_are_brief_and_warm(agents, server, limit):
+    ours = agents(**server)
+    await ours.run(*ours.subagents(2, requests=3))
+    await ours.shim.request(["root", "next"])
+    assert ours.shim.machine.scheduler.rooms["requests:p"].limit == limit
+
+
 @on_a_loop
 async def test_a_long_tool_call_does_not_leave_the_server_idle(agents):
     ours = agents()

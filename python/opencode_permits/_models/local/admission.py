@@ -121,6 +121,8 @@ class LocalServers:
         ending = _ending_of(ticket.reply or Reply(), outcome)
         if use := ticket.line.end(ticket.visit, ending, self._clock.now()):
             self._count(ticket.key, use)
+            gains = ticket.model.gains_from_a_queue(ticket.visit, use)
+            self._discovery.let_one_queue(ticket.served, gains)
         if (
             loaded := ticket.model.loaded
         ).kind is Kind.OLLAMA and ticket.visit.answered is not None:

@@ -59,7 +59,7 @@ class Warmth:
         self.slots = 1
         self.found: int | None = None
         """The limit, once misses have shown that there is one."""
-        self._is_roomy = False
+        self.is_roomy = False
         self._test_at = -inf
         self._deep_hits = 0
         self._misses = 0
@@ -68,7 +68,7 @@ class Warmth:
     @property
     def limit(self) -> int | None:
         """None too for a server that misses with nobody in between, since no order would help."""
-        if self._is_roomy or self._misses_alone >= _MISSES_TO_BELIEVE:
+        if self.is_roomy or self._misses_alone >= _MISSES_TO_BELIEVE:
             return None
         return self.found or self.slots
 
@@ -89,7 +89,7 @@ class Warmth:
         if self._deep_hits >= min(self.slots, 2):
             self._deep_hits, self._test_at = 0, now
             if self.found is None:
-                self._is_roomy = True
+                self.is_roomy = True
             else:
                 self.found += 1
 
@@ -105,4 +105,4 @@ class Warmth:
             if self._misses >= _MISSES_TO_BELIEVE:
                 # Each step down costs misses, so it goes halfway. Tests find the way back up.
                 self.found = min(depth, max(self.slots, (depth + 1) // 2))
-                self._is_roomy, self._misses = False, 0
+                self.is_roomy, self._misses = False, 0

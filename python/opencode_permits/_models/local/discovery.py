@@ -66,6 +66,7 @@ class Discovery:
         self._sent: set[Work] = set()
         # A server is asked one thing at a time, so that its answers come in the order of events.
         self._asking: dict[str | None, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._spare: set[Served] = set()
         self._just_answered: set[Served] = set()
         self._rooms: dict[PoolKey, Room] = {}
         # No server says whether its cache is unified. One that has overflowed is, at that size.
@@ -111,6 +112,12 @@ class Discovery:
         if served := self._followed.get(work):
             self._just_answered.add(served)
             self._probe(served)
+
+    def let_one_queue(self, served: Served, allowed: bool) -> None:
+        """Allow a request more than there are slots, unless the user named the provider."""
+        if served.local_only and allowed != (served in self._spare):
+            self._spare ^= {served}
+            self._move_limits()
 
     def overflowed(self, work: Work) -> bool:
         """True if the server's size is known, so that a budget applies from now on."""
@@ -189,8 +196,10 @@ class Discovery:
         by_key: dict[str, list[Capacity]] = {}
         for served in self._followers:
             if (loaded := self._finding(served).loaded) and loaded.capacity:
+                tokens, slots = loaded.capacity
+                capacity = Capacity(tokens, slots + (served in self._spare))
                 for key in (served.key(loaded), f"{served.provider}/{served.alias}"):
-                    by_key.setdefault(key, []).append(loaded.capacity)
+                    by_key.setdefault(key, []).append(capacity)
         rooms: dict[PoolKey, Room] = {}
         for key, capacities in by_key.items():
             tokens, slots = shared_by(capacities)

@@ -13,6 +13,7 @@ from .width import Width
 # What opencode itself takes between two steps. More is allowed once misses have been seen.
 _GRACE, _GRACE_AFTER_MISSES = 0.5, 1.0
 _LONGEST_KEPT = 120.0
+_BRIEF = 1.0
 _ALIKE_BY_CHANCE = 16  # tokens
 _ANSWERS_TO_BE_LISTED = 2
 
@@ -117,6 +118,14 @@ class Model:
         # Whom a request pushes out is known only if it is sent at once, and not queued in a pool.
         testing = warmth.may_test(now) and (len(self.out) < warmth.slots or bool(self.width.limit))
         return self.conversations.may_go(visit, warmth.limit, now, testing=testing)
+
+    def gains_from_a_queue(self, last: Visit, use: CacheUse) -> bool:
+        """Whether one request should wait at the server, which is safe if all stay warm.
+
+        A slot stands idle while the next request is sent, and between brief ones that adds up.
+        """
+        is_brief = (last.ended or 0) - (last.sent or 0) < _BRIEF
+        return is_brief and self._warmth.is_roomy and not use.is_estimate
 
     def join(self, visit: Visit) -> None:
         self.waiting[visit] = None
