@@ -69,3 +69,7 @@ class RpcError(PermitsError):
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+class ServerBusyError(UnknownServerError):
+    """It did not answer in time, so it may still be what it was."""

@@ -7,9 +7,11 @@ from itertools import pairwise
 
 import pytest
 
+from opencode_permits._errors import ServerBusyError
 from opencode_permits._history.report_text import report_text
+from opencode_permits._models.local import servers
 from opencode_permits._models.local.loaded import Kind
-from tests.harness.simulation import Machine, on_a_loop, seeds, settle
+from tests.harness.simulation import Machine, admitted, on_a_loop, seeds, settle
 from tests.history.test_recording import told
 
 from .simulated_server import AUTO, NO_LIMITER, Agents, Server
@@ -82,8 +84,9 @@ async def test_a_cache_that_holds_some_is_found_and_found_again_when_it_grows(ag
         pytest.param({"parked": 99, **OLLAMA}, 1, marks=slow),
         pytest.param({}, 20, marks=slow),
         ({"kind": Kind.UNKNOWN, "slots": 99, "caches": False, "decode": 3}, 0.2),
+        pytest.param({"parked": 99, "slots": 8, "decode": 20, **OLLAMA}, 1, marks=slow),
     ],
-    ids=["ample", "long calls", "two slots", "Ollama", "no call is short", "vLLM"],
+    ids=["ample", "long calls", "two slots", "Ollama", "no call is short", "vLLM", "a wide Ollama"],
 )
 @on_a_loop
 async def test_where_waiting_would_not_help_nothing_is_slower(agents, server, tool):
@@ -217,7 +220,8 @@ async def test_the_queue_is_kept_where_no_timeout_runs(agents, server, most):
 async def test_an_ollama_that_takes_several_at_once_is_given_them(agents, streams):
     ours = agents(**OLLAMA, slots=4, streams=streams, latency=lambda: 1)
     await ours.run(*ours.subagents(8))
-    assert ours.server.peak == 4
+    # Answers that come all at once show that they overlapped only if they end close together.
+    assert ours.server.peak >= (4 if streams else 3)
 
 
 @on_a_loop
@@ -264,3 +268,103 @@ async def test_a_cut_prompt_is_told_once_with_both_sizes(agents, tokens, warning
     assert len(told) == warnings
     for text in told:
         assert all(part in text for part in ("40,000", "4,096", "OLLAMA_CONTEXT_LENGTH=65536"))
+
+
+async def begun(agents, name, **fact):
+    request = agents.shim.request(["root", name], **fact)
+    await settle()
+    if request.done():
+        agents.shim.update(request, responding=True)
+    return request
+
+
+@on_a_loop
+async def test_an_interrupt_is_no_evidence_of_a_queue(agents):
+    ours = agents(**UNKNOWN, slots=99)
+    requests = [await begun(ours, "first"), *(ours.shim.request(["root", n]) for n in "abcde")]
+    await ours.clock.advance(3)
+    for request in requests:
+        request.end()
+    assert ours.notes() == {}
+
+
+@on_a_loop
+async def test_a_proxy_whose_answers_once_looked_like_a_queue_loses_one_answers_time(agents):
+    async def seconds(options):
+        times = iter([2, 2.5, 6, 9, 12, 15])
+        them = agents(options, **UNKNOWN, slots=99, decode=0.1, latency=lambda: next(times, 20))
+        talks = (them.talk(["root", f"{n}"], 5, tool=15, after=n * 0.15) for n in range(6))
+        return await them.run(*talks)
+
+    assert await seconds(AUTO) <= await seconds(NO_LIMITER) + 20
+
+
+@on_a_loop
+async def test_a_question_does_not_wait_in_our_line_behind_a_hung_answer(agents):
+    ours = agents(**OLLAMA)
+    await ours.shim.request(["root", "hung"])
+    assert await admitted(ours.shim.request(["person"], prompted=True)) == [True]
+
+
+@on_a_loop
+async def test_two_models_that_wait_for_a_third_do_not_then_wait_for_each_other(agents):
+    ours = agents(kind=Kind.MLX)
+    first, *waiting = [await begun(ours, name, model=name) for name in "abc"]
+    await ours.clock.advance(70)
+    first.end()
+    await ours.clock.advance(1)
+    assert await admitted(*waiting) == [True, False]
+
+
+@on_a_loop
+async def test_questions_that_never_stop_starve_nobody(agents):
+    ours = agents(**OLLAMA, decode=3)
+
+    async def script(name):
+        for n in range(12):
+            await ours.talk([f"{name} {n}"], requests=1, after=0.5)
+
+    await ours.run(*map(script, "abc"), ours.talk(["root", "child"], requests=1, after=20))
+    assert ours.waits["child"][0] < 20
+
+
+@on_a_loop
+async def test_a_paused_request_takes_no_slot_from_work_that_may_go_on(agents):
+    ours = agents(**OLLAMA)
+    ours.shim.machine.scheduler.pause_new_work(lambda work: work.about.session == "paused")
+    assert await admitted(await begun(ours, "paused"), await begun(ours, "free")) == [False, True]
+
+
+@pytest.mark.parametrize("options", [NO_LIMITER, {"models": {"p": {"concurrency": 4}}}])
+@on_a_loop
+async def test_an_edit_of_the_options_reaches_those_that_wait(agents, options):
+    ours = agents(kind=Kind.MLX)
+    _, waiter = await begun(ours, "a"), await begun(ours, "b")
+    ours.shim.configure(options)
+    await ours.clock.advance(0)
+    assert waiter.done()
+
+
+@on_a_loop
+async def test_mlx_keeps_to_one_stream_through_a_restart_and_a_probe_that_times_out(
+    agents, monkeypatch
+):
+    def busy(*_, **__):
+        raise ServerBusyError("timed out")
+
+    ours = agents(kind=Kind.MLX)
+    fact = {"lineage": ["a"], "kind": "request", "purpose": "p", "provider": "p", "model": "m"}
+    await ours.shim.ask("_host.begin", ticket=0, held=True, fact=fact)
+    await ours.clock.advance(61)
+    monkeypatch.setattr(servers, "discover", busy)
+    waiter = await begun(ours, "b")
+    await ours.clock.advance(5)
+    assert not waiter.done()
+
+
+@on_a_loop
+async def test_an_image_that_cannot_be_loaded_does_not_make_models_take_turns(agents):
+    ours = agents(**UNKNOWN, slots=99)
+    _, failed = await begun(ours, "a"), await begun(ours, "b", model="other")
+    ours.shim.finish(failed, status=400, error="cannot load image from URL")
+    assert await admitted(await begun(ours, "c", model="other")) == [True]

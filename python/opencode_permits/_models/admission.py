@@ -50,7 +50,7 @@ class ModelRequests:
         self._buckets = Buckets(scheduler, store, self._flights)
         self._windows = Windows(self._clock, store)
         self._providers = Providers(scheduler, store, relay)
-        self._review_due = False
+        self._moved: set[Work] = set()
         scheduler.listen(self._hear)
 
     async def admit(self, work: Work, request: Request, sender: Sender) -> None:
@@ -191,19 +191,24 @@ class ModelRequests:
             crowd = None
 
     def _review_queues(self) -> None:
-        self._review_due = False
         self._buckets.review()
         self._providers.review()
 
     def _hear(self, event: events.Event) -> None:
         """A waiter also comes to a model's pools when its options change, or a pause ends."""
-        if isinstance(event, events.Changed):
-            has_moved = event.work in self._flights and event.work.wait is not None
-        else:
-            has_moved = event == events.LimitMoved(PAUSE) and bool(self._flights)
-        if has_moved and not self._review_due:
-            self._review_due = True
-            self._clock.call_later(0, self._review_queues)
+        was_due = bool(self._moved)
+        if isinstance(event, events.Changed) and event.work.wait and event.work in self._flights:
+            self._moved.add(event.work)
+        elif event == events.LimitMoved(PAUSE):
+            self._moved.update(self._flights)
+        if self._moved and not was_due:  # a listener must not change the scheduler itself
+            self._clock.call_later(0, self._follow_moves)
+
+    def _follow_moves(self) -> None:
+        while self._moved:
+            if flight := self._flights.get(work := self._moved.pop()):
+                self._local.options_changed(work, flight.rules)
+        self._review_queues()
 
     async def _judge(self, flight: Flight, refusal: Refusal) -> tuple[Verdict, History]:
         request, caller, note = flight.request, flight.caller, None

@@ -104,6 +104,9 @@ class Scheduler:
     def paused(self) -> bool:
         return self._ledger.paused_until is not None
 
+    def is_paused(self, work: Work) -> bool:
+        return self._is_paused is not None and self._is_paused(work)
+
     def ancestors(self, work: Work) -> list[Work]:
         return self._lending.ancestors(work)
 
@@ -374,7 +377,7 @@ class Scheduler:
         self._next_dispatch = None
 
     def _claims(self, work: Work, wanted: Claims, *, held: bool) -> Claims:
-        if not held and self._is_paused and self._is_paused(work):
+        if not held and self.is_paused(work):
             return pausing.CLAIMS
         return self._lending.resolve(work, wanted)
 

@@ -19,15 +19,17 @@ from ..tokens import counts_cached, tokens_in
 from . import wording
 from .cuts import Cuts
 from .discovery import Discovery, Served
-from .line import Line
+from .line import Line, Obstacle
 from .loaded import Kind, Loaded
 from .model import CacheUse, Ending, Model
 from .visit import Visit
 
 # Places, turns and tests all run out by time, so a line with waiters is looked at this often.
 _TICK = 0.1
+# A look takes longer in a line that is longer than this, so there it is taken less often.
+_SHORT_LINE = 30
 _NO_ROOM = re.compile(
-    r"cannot load|requires more system memory|insufficient system resources|not enough memory", re.I
+    r"cannot load.{0,80}memory|(more system|not enough) memory|insufficient system resources", re.I
 )
 
 
@@ -57,6 +59,8 @@ class LocalServers:
         self._lines: dict[str | None, Line] = defaultdict(Line)
         self._tickets: dict[Work, _Ticket] = {}
         self._waiting: dict[Visit, Work] = {}
+        # Requests that went on before their server had said what it is.
+        self._unknown: dict[Work, tuple[Request, Callable[[str], None]]] = {}
         self._next_look: Alarm | None = None
         self._models: Recent[str, Model] = Recent()
         self._cache_use: dict[str, CacheUse] = defaultdict(CacheUse)
@@ -81,10 +85,18 @@ class LocalServers:
             )
         if found := self._discovery.found_for(work):
             ticket = self._join(work, request, *found, warn)
-            if not work.already_running and any(r.options.concurrency == "auto" for r in rules):
+            if not work.already_running and _keeps_a_line(rules):
                 await self._wait_in_line(work, ticket)
             self._let_in(ticket)  # unless the line has, since a person may start it by hand
+        elif not work.outcome:
+            self._unknown[work] = request, warn
         await self._discovery.sending(work)
+
+    def options_changed(self, work: Work, rules: list[Rule]) -> None:
+        ticket = self._tickets.get(work)
+        if ticket and ticket.visit in self._waiting and work.wait and not _keeps_a_line(rules):
+            self._let_in(ticket)
+            self._scheduler.force(work.wait.stage)
 
     def server_of(self, work: Work, *, shared: bool) -> Server | None:
         """Other machines are not in our line, so for them only a size that is stated will do."""
@@ -115,6 +127,7 @@ class LocalServers:
 
     def ended(self, work: Work, outcome: Outcome) -> None:
         self._discovery.ended(work)
+        self._unknown.pop(work, None)
         if (ticket := self._tickets.pop(work, None)) is None:
             return
         self._waiting.pop(ticket.visit, None)
@@ -168,7 +181,9 @@ class LocalServers:
 
     async def _wait_in_line(self, work: Work, ticket: _Ticket) -> None:
         self._waiting[ticket.visit] = work
-        self._move_on()
+        is_long = len(ticket.model.waiting) > _SHORT_LINE
+        if not (is_long and LocalTurn(ticket.key) in self._scheduler.rooms):
+            self._move_on()
         if ticket.visit in self._waiting:
             # The pool is closed, and is there to show the wait wherever waits are shown.
             closed = (Claim(LocalTurn(ticket.key), None),)
@@ -182,6 +197,8 @@ class LocalServers:
             ticket.line.admit(ticket.visit, self._clock.now())
 
     def _move_on(self) -> None:
+        for visit, work in self._waiting.items():
+            visit.is_paused = self._scheduler.is_paused(work)
         tickets = {ticket.model: ticket for ticket in self._waiting_tickets()}
         for model, ticket in tickets.items():
             model.given = self._limit_set_for(ticket)
@@ -191,11 +208,12 @@ class LocalServers:
                 self._scheduler.force(work.wait.stage)
         rooms: dict[PoolKey, Room] = {}
         for key, ticket in {ticket.key: ticket for ticket in self._waiting_tickets()}.items():
-            note = wording.obstacle(ticket.line.obstacles[ticket.visit.model], ticket.model)
-            rooms[LocalTurn(key)] = Room(ceiling=0, note=note)
+            obstacle = ticket.line.obstacles.get(ticket.visit.model, Obstacle.NO_SLOT)
+            rooms[LocalTurn(key)] = Room(ceiling=0, note=wording.obstacle(obstacle, ticket.model))
         self._scheduler.set_rooms(self, rooms)
         self._clock.cancel(self._next_look)
-        self._next_look = self._clock.call_later(_TICK, self._move_on) if self._waiting else None
+        tick = _TICK * max(len(self._waiting) / _SHORT_LINE, 1)
+        self._next_look = self._clock.call_later(tick, self._move_on) if self._waiting else None
 
     def _waiting_tickets(self) -> list[_Ticket]:
         return [self._tickets[work] for work in self._waiting.values()]
@@ -216,7 +234,15 @@ class LocalServers:
             self._swaps[key] += swaps
             self._store.add([Tally("server", key, reason="swap", times=swaps)])
         self._cuts.check(loaded.model, loaded.cuts_at)
+        for work in list(self._unknown):
+            if (found := self._discovery.found_for(work)) and found[0] == served:
+                request, warn = self._unknown.pop(work)
+                self._let_in(self._join(work, request, *found, warn))
         self._move_on()
+
+
+def _keeps_a_line(rules: list[Rule]) -> bool:
+    return any(rule.options.concurrency == "auto" for rule in rules)
 
 
 def _ending_of(reply: Reply, outcome: Outcome) -> Ending:

@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
-from ..._errors import PermitsError, ServerDownError, UnknownServerError
+from ..._errors import PermitsError, ServerBusyError, ServerDownError, UnknownServerError
 from ..._facts import Request
 from ..._ledger import PoolKey, Room
 from ..._pools import Requests, Tokens, is_within, plain
@@ -216,7 +216,8 @@ class Discovery:
 
 def _after_a_failure(served: Served, before: _Finding, error: PermitsError, now: float) -> _Finding:
     failed = _Finding(None, str(error), now + FINDING_LASTS, before.told_at)
-    if served.local_only and now - before.told_at < _SILENCE_LASTS:
+    is_busy = isinstance(error, ServerBusyError) and before.told_at > float("-inf")
+    if served.local_only and (is_busy or now - before.told_at < _SILENCE_LASTS):
         # A server that answered a moment ago is only busy, so its last limits are kept.
         return failed._replace(loaded=before.loaded)
     if served.local_only and not isinstance(error, ServerDownError):

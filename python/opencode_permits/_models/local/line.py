@@ -16,6 +16,8 @@ from .visit import Visit
 
 # No person asks three questions within this time. A script does, and its prompts take their turn.
 _BURST = 2.0
+# After this many, the longest waiter counts as a question too, so that they starve nobody.
+_QUESTIONS_IN_A_ROW = 3
 
 
 class Obstacle(Enum):
@@ -32,6 +34,7 @@ class Line:
         self.obstacles: dict[str, Obstacle] = {}
         """For each model, what its first waiter waits for."""
         self._questions: deque[float] = deque([-inf, -inf], maxlen=2)
+        self._in_a_row = 0
 
     def see(self, loaded: Loaded, now: float) -> int:
         """Take in what the server has said. Returns the number of swaps that this shows."""
@@ -62,6 +65,11 @@ class Line:
             others = (others | self.swaps.running) - {visit.model}
         self.swaps.start(visit.model, now, may_push_out=others)
         model.admit(visit, now)
+        self._in_a_row = self._in_a_row + 1 if visit.is_question else 0
+        if self._in_a_row >= _QUESTIONS_IN_A_ROW:
+            others = (v for each in self.models.values() for v in each.waiting if not v.is_question)
+            if oldest := min(others, key=lambda other: other.arrived, default=None):
+                oldest.is_question, self._in_a_row = True, 0
 
     def admit_all(self, now: float) -> list[Visit]:
         """Returns those that may go."""
@@ -95,7 +103,7 @@ class Line:
 
     def _next(self, now: float) -> Visit | None:
         self.obstacles = {}
-        waiting = [visit for model in self.models.values() for visit in model.waiting]
+        waiting = [v for model in self.models.values() for v in model.waiting if not v.is_paused]
         if not waiting:
             return None
         demands = {name: model.demand() for name, model in self.models.items()}

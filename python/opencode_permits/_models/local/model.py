@@ -96,12 +96,12 @@ class Model:
         return warmth.limit if (warmth := self.warmth) else None
 
     def demand(self) -> Demand:
-        since = min((visit.arrived for visit in self.waiting), default=inf)
-        has_question = any(visit.is_question for visit in self.waiting)
+        waiting = [visit for visit in self.waiting if not visit.is_paused]
+        since = min((visit.arrived for visit in waiting), default=inf)
+        has_question = any(visit.is_question for visit in waiting)
         return Demand(bool(self.out), self.conversations.last_due_back(), since, has_question)
 
     def has_a_slot(self, visit: Visit, now: float) -> bool:
-        """Slots that the server states are a pool's limit, and so are not counted here."""
         if self.must_load or self.loaded.kind is Kind.MLX:
             # mlx_lm.server takes more, but two streams at once have crashed the whole machine.
             return not self.out
@@ -109,8 +109,9 @@ class Model:
         if visit.is_question and not self._is_narrow:
             return True
         if self.loaded.capacity and self.width.limit is None:
-            return True
-        return self.width.has_room(len(self.out), now)
+            # A pool keeps to the slots. One waits there, and no more, since a swap waits for it.
+            return len(self.out) <= self.loaded.capacity.slots
+        return self.width.has_room(len(self.out), now, at_once=visit.is_question)
 
     def has_a_place(self, visit: Visit, now: float) -> bool:
         if visit.is_question or not (warmth := self.warmth) or warmth.limit is None:
@@ -129,6 +130,7 @@ class Model:
 
     def join(self, visit: Visit) -> None:
         self.waiting[visit] = None
+        self.width.arrived(visit, visit.arrived)
         self.conversations.returned(visit)
 
     def admit(self, visit: Visit, now: float) -> None:

@@ -17,7 +17,7 @@ from urllib.error import URLError
 from urllib.parse import quote, urlencode, urlsplit
 from urllib.request import HTTPRedirectHandler, ProxyHandler, build_opener
 
-from ..._errors import PermitsError, ServerDownError, UnknownServerError
+from ..._errors import PermitsError, ServerBusyError, ServerDownError, UnknownServerError
 from .loaded import Capacity, Kind, Loaded
 
 _TIMEOUT = 2.0
@@ -77,7 +77,8 @@ def discover(
             is_network = isinstance(error, OSError | HTTPException)
             reasons.append(str(error) if is_network else "unexpected reply")
             if isinstance(error, TimeoutError):
-                break  # its other pages would be as slow
+                # Its other pages would be as slow.
+                raise ServerBusyError(f"{question.root}: {error}") from None
     reason = "; ".join(dict.fromkeys(reasons))
     raise UnknownServerError(f"{question.root} is no server that we know: {reason}")
 

@@ -52,7 +52,9 @@ class Swaps:
         mine = demands[model]
         for rival in sorted(self.rivals_of(model, now)):
             theirs = demands.get(rival, Demand())
-            if self._start_of(rival) > self._start_of(model):
+            # If neither has had a turn, it goes to the one that has waited longer.
+            my_claim = self._start_of(model), -mine.waiting_since, model
+            if (self._start_of(rival), -theirs.waiting_since, rival) > my_claim:
                 # To swap during a tool call would cost two loads besides.
                 under_way = now < theirs.due_back + 2 * self._load_takes
                 has_work = under_way or theirs.waiting_since < inf

@@ -20,6 +20,8 @@ class Visit:
     """It begins a turn of a root session."""
     is_question: bool = False
     """A person has just typed it, and waits for the answer."""
+    is_paused: bool = False
+    """A person has paused new work, so it must not take a slot that it cannot use."""
     sent: float | None = None
     answered: float | None = None
     """When its first token came."""

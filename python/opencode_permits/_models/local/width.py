@@ -12,6 +12,7 @@ width is tested by sending one request more, at longer and longer intervals.
 from collections import deque
 from math import inf
 
+from ..._recent import Recent
 from .visit import Visit
 
 # An unknown server's first requests go one, two and four at a time, but only for this long.
@@ -21,8 +22,6 @@ _SAMPLES = 32
 _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 600.0
 # Two requests that are sent within this time may reach the server in either order.
 _OVERTAKEN_ON_THE_WAY = 0.1
-# A test waits in the server's queue if it fails, where opencode gives up on it after five minutes.
-_TOO_SLOW_TO_TEST = 60.0
 # With more than this in flight, the bookkeeping is spared.
 _PLAINLY_WIDE = 64
 
@@ -35,19 +34,24 @@ class Width:
         # For each first token, how long before it each of the requests ahead had ended.
         self._samples: deque[list[float]] = deque(maxlen=_SAMPLES)
         self._quickest = inf
-        self._last_took = inf
+        self._lately: deque[float] = deque(maxlen=3)
+        self._given_up: Recent[tuple[str, bool], tuple[int, int]] = Recent(_PLAINLY_WIDE)
         self._queued = 0
         self._start_width = 1
         self._start_ends: float | None = None
         self._pause = _FIRST_PAUSE
         self._test_at = -inf
 
-    def has_room(self, in_flight: int, now: float) -> bool:
+    def has_room(self, in_flight: int, now: float, *, at_once: bool) -> bool:
+        """`at_once` makes it a test even if none is due."""
         if self.limit is None:
             return in_flight < self._start_width or self._is_past_the_start(now)
-        if self._narrow and (in_flight > self.limit or self._last_took > _TOO_SLOW_TO_TEST):
-            return in_flight < self.limit
-        return in_flight < self.limit or now >= self._test_at
+        if in_flight < self.limit or (at_once and in_flight == self.limit):
+            return True
+        # A failed test waits in the server's queue: one is enough, once the model has loaded.
+        if self._narrow and (in_flight > self.limit or self._quickest == inf):
+            return False
+        return now >= self._test_at
 
     def admitted(self, in_flight: int, now: float) -> None:
         """`in_flight` does not count the request itself."""
@@ -62,6 +66,8 @@ class Width:
         took = visit.first_token or 0
         self._start_width = min(2 * self._start_width, _PLAINLY_WIDE)
         self._quickest = min(self._quickest, took)
+        if len(self._ahead.get(visit, ())) < (self.limit or 1):  # so it stood in no queue
+            self._lately.append(took)
         if ahead := self._ahead.pop(visit, None):
             over = [each.first_token for each in ahead if each.ended and each.first_token]
             # A provider that is merely slow keeps every request waiting about as long.
@@ -70,12 +76,17 @@ class Width:
 
     def ended(self, visit: Visit, now: float, *, refused: bool) -> None:
         ahead, took = self._ahead.pop(visit, None), now - (visit.sent or now)
-        if visit.answered is not None:
-            self._last_took = took
-        elif ahead and not refused and took > 1 and any(each.answered for each in ahead):
-            if self._narrow and len(ahead) == self.limit:  # a test has cost a timeout
+        waited_in_vain = visit.answered is None and not refused and took > 1
+        if waited_in_vain and ahead and any(each.answered for each in ahead):
+            self._given_up[visit.conversation] = visit.text, len(ahead)
+
+    def arrived(self, visit: Visit, now: float) -> None:
+        """A timeout ends a request just as an interrupt does. But only that is sent again."""
+        text, ahead = self._given_up.pop(visit.conversation, (None, 0))
+        if text == visit.text:
+            if self._narrow and ahead == self.limit:  # a test has cost a timeout
                 self._test_at = now + _LONGEST_PAUSE
-            self._learn([inf] * len(ahead), now, queued=True)
+            self._learn([inf] * ahead, now, queued=True)
 
     def _is_past_the_start(self, now: float) -> bool:
         if self._start_ends is None:
@@ -83,6 +94,7 @@ class Width:
         return now >= self._start_ends
 
     def _gap(self, earlier: Visit, visit: Visit, now: float) -> float:
+        """How long ago it ended. 0 if it is being served still, and infinite if it may not be."""
         if earlier.ended is not None:
             return now - earlier.ended
         is_close = (visit.sent or 0) - (earlier.sent or 0) < _OVERTAKEN_ON_THE_WAY
@@ -91,7 +103,8 @@ class Width:
     def _widest(self) -> int:
         # Answers that come all at once never overlap. But one that had been queued could not
         # follow another this closely.
-        near = self._quickest / 2
+        # A proxy's pace changes with its provider's, so only its last answers count.
+        near = (self._quickest if self._narrow else min(self._lately, default=0)) / 2
         return 1 + max(sum(gap < inf and gap <= near for gap in gaps) for gaps in self._samples)
 
     def _learn(self, gaps: list[float], now: float, *, queued: bool) -> None:
