@@ -1,6 +1,7 @@
 """What takes minutes or exact timing on a real host: here the test moves the clock."""
 
 import pytest
+from structlog.testing import capture_logs
 
 from opencode_permits._errors import RpcError
 from opencode_permits._history import notices
@@ -199,10 +200,12 @@ async def test_a_queue_that_stands_still_is_not_looked_at(monkeypatch):
 async def test_a_listener_that_fails_stops_no_grant():
     shim = Shim(SERVERS)
     shim.machine.scheduler.listen(lambda event: 1 / 0)
-    first, second = (shim.shell(["s"], "npm test") for _ in range(2))
-    await first
-    first.end()
-    assert await admitted(second) == [True]
+    with capture_logs() as logs:
+        first, second = (shim.shell(["s"], "npm test") for _ in range(2))
+        await first
+        first.end()
+        assert await admitted(second) == [True]
+    assert "a listener failed" in {line["event"] for line in logs}
 
 
 @on_a_loop

@@ -203,8 +203,9 @@ def seen_in(seeds, tangled=False):
     return Counter(thing for seed in range(seeds) for thing in asyncio.run(live(seed)))
 
 
-def test_trees_that_nest_in_one_order_all_finish_within_their_limits_and_none_fails():
-    assert seen_in(200).keys() == {"borrowed"}
+@pytest.mark.parametrize("worlds", [30, pytest.param(200, marks=pytest.mark.slow)])
+def test_trees_that_nest_in_one_order_all_finish_within_their_limits_and_none_fails(worlds):
+    assert seen_in(worlds).keys() == {"borrowed"}
 
 
 @pytest.mark.slow

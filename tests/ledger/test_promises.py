@@ -219,7 +219,9 @@ class Promises(RuleBasedStateMachine):
         assert not any(vars(self.ledger._lobby).values())
 
 
-@pytest.mark.parametrize("long_queue", [1, 3, 1000])
+@pytest.mark.parametrize(
+    "long_queue", [3, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 1000))]
+)
 def test_the_ledger_keeps_its_promises(monkeypatch, long_queue):
     monkeypatch.setattr(lobby, "_LONG_QUEUE", long_queue)
     run_state_machine_as_test(Promises, settings=SEEDED)

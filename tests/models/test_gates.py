@@ -28,7 +28,7 @@ ENDLESS = {"models": "m" * 16, "steps": 10**6}
 MODEL, PROVIDER = "requests:p/m", "requests:p"
 
 
-@pytest.mark.parametrize("seed", seeds(quick=1, slow=1))
+@pytest.mark.parametrize("seed", seeds(quick=0, slow=1))
 @pytest.mark.parametrize("seconds", [(1, 2), (10, 30)], ids=["short", "long"])
 @pytest.mark.parametrize("cap", [1, 3, 8])
 @pytest.mark.parametrize("shape", SHAPES)

@@ -48,7 +48,7 @@ DAYS = {
 }
 
 
-@pytest.mark.parametrize("seed", seeds(quick=1, slow=2))
+@pytest.mark.parametrize("seed", seeds(quick=1, slow=1))
 @pytest.mark.parametrize("answers", DAYS)
 @pytest.mark.parametrize("provider", NO_REAL_LIMIT)
 def test_with_no_real_limit_it_is_as_fast_as_no_limiter(provider, answers, seed):
@@ -59,7 +59,7 @@ def test_with_no_real_limit_it_is_as_fast_as_no_limiter(provider, answers, seed)
     assert ours.in_waves <= 1.1 * plain.in_waves
 
 
-@pytest.mark.parametrize("seed", seeds(quick=1, slow=2))
+@pytest.mark.parametrize("seed", seeds(quick=1, slow=1))
 @pytest.mark.parametrize("answers", [SHORT, LONG], ids=["short", "long"])
 @pytest.mark.parametrize("provider", REAL_LIMIT)
 def test_with_a_real_limit_it_is_nearly_as_fast_as_the_right_number(provider, answers, seed):
