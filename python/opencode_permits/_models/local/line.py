@@ -67,8 +67,8 @@ class Line:
         model.admit(visit, now)
         self._in_a_row = self._in_a_row + 1 if visit.is_question else 0
         if self._in_a_row >= _QUESTIONS_IN_A_ROW:
-            others = (v for each in self.models.values() for v in each.waiting if not v.is_question)
-            if oldest := min(others, key=lambda other: other.arrived, default=None):
+            passed = (v for each in self.models.values() for v in each.waiting if not v.is_question)
+            if oldest := min(passed, key=lambda other: other.arrived, default=None):
                 oldest.is_question, self._in_a_row = True, 0
 
     def admit_all(self, now: float) -> list[Visit]:
