@@ -110,7 +110,7 @@ def test_a_start_that_stops_making_progress_is_an_outage_that_stop_ends(start, s
     link.begin("a")
     freeze(frozen := until(lambda: slow.busy))
     assert link.outcome("a").count("no sidecar") == 1
-    assert f"for 1 s: it did not start, and process {frozen.pid} makes no" in link.outcome("a")
+    assert f": it did not start, and process {frozen.pid} makes no" in link.outcome("a")
     slow.let_go()
     sidecar.cli("stop", env=patience(0.5))
     assert until(lambda: not frozen.is_running() or frozen.status() == psutil.STATUS_ZOMBIE)

@@ -156,8 +156,8 @@ def _keep_wait(attempt: Attempt, refusal: Refusal, now: float) -> None:
     wait = attempt.gates[0].wait
     if refusal.meaning is Meaning.WINDOW:
         # A reset that has passed by our clock may not have by the provider's.
-        least = min(_FIRST_BACKOFF * 2**attempt.sent.failures, _RECENT)
-        wait.state(max(refusal.wait or 0, least), now, test=True)
+        guess = min(_FIRST_BACKOFF * 2**attempt.sent.failures, _RECENT)
+        wait.state(refusal.wait or guess, now, test=True)
     elif refusal.wait:
         # A cap lets as many through as before, and a test takes longer than a short wait.
         test = refusal.meaning is not Meaning.CAP and refusal.wait > SERVED_AFTER_SILENCE
