@@ -7,6 +7,8 @@ import pytest
 
 from tests.harness.hosts import V1, V2, give_options
 
+pytestmark = pytest.mark.own_state_folder
+
 
 @pytest.mark.parametrize(
     ("install", "line"), [("from a whéel", V2), ("from a whéel", V1), ("from git", V2)]

@@ -36,13 +36,18 @@ def test_control_without_the_plugin_they_are(start, model):
 
 
 def test_the_next_sidecar_knows_the_cap_and_no_key_until_it_is_reset(start, model, sidecar):
-    plan, fake = Plan(model, 2, seconds=1), provider(model.url, apiKey="SECRET-KEY")
+    Plan(model, 2, seconds=2)
+    fake, seen = provider(model.url, apiKey="SECRET-KEY"), []
+
+    def look(exchange):
+        seen.extend((pool["limit"], pool["used"]) for pool in sidecar.listing()["pools"])
+        exchange.answer("done")
+
     first, second = (start(line, BARE, provider={"fake": fake}) for line in (V2, V1))
     first.turn(subagents(first, model, count=5, requests=1)[0])
     sidecar.cli("stop")
-    before = len(plan.refused)
-    second.turn(subagents(second, model, count=5, requests=1)[0])
-    assert len(plan.refused) - before <= 1  # a probe may have been due
+    second.turn(model.script(look))
+    assert (2, 1) in seen
     learnt = r"requests:fake/m +2 at once, learnt \d+ s ago from a 403"
     assert re.search(learnt, sidecar.cli("top", env={"COLUMNS": "80"}).stdout)
     files = [file for file in sidecar.home.iterdir() if file.is_file()]
