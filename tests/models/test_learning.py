@@ -89,7 +89,7 @@ async def test_time_alone_drops_a_weak_limit_however_hung_the_answers_are():
     for name in "ab":
         await refuse(shim, *await burst(shim, 1, name))
     waiting = await burst(shim, 40)
-    for seconds, at_once in (1, 0), (1, 1), (3, 40):
+    for seconds, at_once in (1, 0), (1, 1), (3, 3), (3, 40):
         await shim.pass_time(seconds)
         assert sum(await admitted(*waiting)) == at_once
 

@@ -19,6 +19,9 @@ from math import inf
 LASTS = 24 * 3600.0
 _WEAK_PAUSE, _BURST_PAUSE, _FIRM_PAUSE, _LONGEST_PAUSE = 2.0, 5.0, 45.0, 500.0
 _BACKOFF = 3
+# Even a weak limit takes two passes to fall under this. One may be luck, when a request ends just
+# as the probe arrives, and to drop the limit for that would have the whole queue refused.
+_NO_BELIEF = 0.6
 _PAUSE_AFTER_WAIT = 15.0
 # With long answers, a pause of seconds would make every request a probe. So a limit that has held
 # against probes is left alone for about this many answers.
@@ -60,6 +63,7 @@ class AdaptiveLimit:
         """A request was refused while `beside` others were not. True if the limit now explains it.
 
         A probe that `closes` the pool for a stated wait costs everybody, so it is made less often.
+        Such a refusal also needs no second, since all who have waited would then be sent at once.
         """
         hint, widest = self._hint, self.widest
         self._hint, self.widest, self._refused_at = (who, beside), 0, now
@@ -70,7 +74,9 @@ class AdaptiveLimit:
             beside = min(beside, self.proven)
         elif self.proven and beside >= self.proven:
             pause = max(self._longer_pause(), _PAUSE_AFTER_WAIT if closes else 0)
-        elif hint and hint[0] != who and widest <= min(hint[1], beside):
+        elif (hint and hint[0] != who and widest <= min(hint[1], beside)) or (
+            closes and not self.proven
+        ):
             pause = _WEAK_PAUSE
         else:
             return False
@@ -103,7 +109,7 @@ class AdaptiveLimit:
             return
         self.proven, self._probe, self._step = self._probe, 0, self._step * 2
         self.pause = min(self.pause, _FIRM_PAUSE) / _BACKOFF
-        if self.pause < _WEAK_PAUSE / 2:
+        if self.pause < _NO_BELIEF:
             self.proven, self._step = 0, 1
 
     def adopt(self, value: int, proven: int, learnt_at: float, cause: str, pause: float) -> None:
