@@ -19,6 +19,7 @@ def test_no_subagent_is_lost_to_a_hidden_cap(line, start, model, sidecar, shape)
     count = 12 if shape == "kimi" else 6
     plan, host = Plan(model, 2, TOO_MANY[shape], seconds=0.6), start(line, BARE)
     prompt, finished = subagents(host, model, count, requests=1)
+    plan.judge_together(count)
     host.turn(prompt)
     assert (finished(), len(plan.served)) == (count, count + 2)
     assert plan.refused

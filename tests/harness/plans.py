@@ -17,6 +17,20 @@ class Plan:
         self._model = model
         model.serve = self._serve
 
+    def judge_together(self, count):
+        """Holds the subagents' first requests until all have come, which a busy host spreads out.
+
+        One that came late would count as a later refusal, though it was sent before the first.
+        """
+        burst = threading.Barrier(count, timeout=60)
+
+        def serve(exchange):
+            if 0 < self._model.exchanges.index(exchange) <= count:  # the first is the parent's
+                burst.wait()
+            return self._serve(exchange)
+
+        self._model.serve = serve
+
     def refused_after_the_opening_burst(self):
         """The burst ends with the first answer to a request that was served beside a refusal."""
         if not self.refused:
