@@ -97,6 +97,15 @@ async def test_where_waiting_would_not_help_nothing_is_slower(agents, server, to
     assert await seconds(AUTO) <= 1.1 * await seconds(NO_LIMITER)
 
 
+@on_a_loop
+async def test_with_room_for_all_no_conversation_is_left_to_end_alone(agents):
+    async def seconds(options):
+        them = agents(options, parked=99, decode=0.03, speed=10_000)
+        return await them.run(*them.subagents(5, tool=0.07))
+
+    assert await seconds(AUTO) <= 1.02 * await seconds(NO_LIMITER)
+
+
 @pytest.mark.parametrize("seed", seeds(quick=1, slow=4))
 @pytest.mark.parametrize("streams", [True, False])
 @on_a_loop

@@ -118,8 +118,12 @@ class Line:
         return None
 
     def _rank(self, visit: Visit) -> tuple[bool, float]:
-        """Those that have begun go first, as do higher priorities, but only by a head start."""
-        is_new = self.models[visit.model].conversations.of(visit).is_new
+        """Those that have begun go first, as do higher priorities, but only by a head start.
+
+        If all stay warm, to begin late would only leave one to end alone, at an idle server.
+        """
+        model = self.models[visit.model]
+        is_new = model.places is not None and model.conversations.of(visit).is_new
         return not visit.is_question, visit.arrived + TURN_SECONDS * (is_new + 4 * visit.priority)
 
 
