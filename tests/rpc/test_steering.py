@@ -1,12 +1,9 @@
 """allow, pause, limit, forget and the stop of a leftover, on the simulated sidecar."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from opencode_permits._config.overrides import load_overrides, load_temporary
 from opencode_permits._errors import RpcError
-from opencode_permits._rpc import steering
 from tests.harness.simulation import Machine, Peer, Shim, admitted, on_a_loop, settle
 from tests.machine.computer import Computer, Program
 
@@ -179,12 +176,8 @@ async def test_what_a_running_command_starts_is_not_held_by_a_pause_or_by_paused
 
 
 @on_a_loop
-async def test_a_limit_for_a_while_outlasts_the_sidecar_and_then_gives_way(
-    monkeypatch,
-):
-    machine, slept = Machine(), 1e9
-    wall = SimpleNamespace(time=lambda: machine.clock.now() + slept)
-    monkeypatch.setattr(steering, "time", wall)
+async def test_a_limit_for_a_while_outlasts_the_sidecar_and_then_gives_way():
+    machine = Machine()
     call(machine, "pool.limit", name="p", limit=2)
     call(machine, "pool.limit", name="p", limit=3, forMs=60_000)
     call(machine, "pool.limit", name="q", limit=3, forMs=3_600_000)
@@ -193,7 +186,7 @@ async def test_a_limit_for_a_while_outlasts_the_sidecar_and_then_gives_way(
     assert machine.scheduler.overrides == {"p": 3, "q": 3}
     await machine.pass_time(1)
     assert machine.scheduler.overrides == {"p": 2, "q": 3}
-    slept += 3600
+    machine.clock.began += 3600
     await machine.pass_time(10)
     assert machine.scheduler.overrides == load_overrides() == {"p": 2}
     assert machine.clock.next_alarm() is None

@@ -3,7 +3,6 @@
 Each change is stored before it takes effect, so one that cannot be stored changes nothing.
 """
 
-import time
 from contextlib import suppress
 
 from .._config.overrides import Temporary, TimedLimit, save_overrides, save_temporary
@@ -31,7 +30,7 @@ class Steering:
         """None resets the pool. After `seconds`, it has whichever limit was set without them."""
         timed = {name: each for name, each in self.temporary.limits.items() if name != pool}
         if limit is not None and seconds:
-            timed[pool] = TimedLimit(limit=limit, until=time.time() + seconds)
+            timed[pool] = TimedLimit(limit=limit, until=self._scheduler.clock.wall() + seconds)
         else:
             limits = {**self._limits, pool: limit}
             kept = {name: each for name, each in limits.items() if each is not None}
@@ -40,7 +39,7 @@ class Steering:
         self._change(limits=timed)
 
     def pause(self) -> None:
-        self._change(paused_at=self.temporary.paused_at or time.time())
+        self._change(paused_at=self.temporary.paused_at or self._scheduler.clock.wall())
 
     def resume(self) -> None:
         self._change(paused_at=None)
@@ -52,7 +51,8 @@ class Steering:
         self._apply()
 
     def _apply(self) -> None:
-        scheduler, now = self._scheduler, time.time()
+        scheduler = self._scheduler
+        now = scheduler.clock.wall()
         if (current := self.temporary.at(now)) != self.temporary:
             self.temporary = current
             with suppress(PermitsError):  # The next sidecar would leave out what is over, too.

@@ -33,7 +33,7 @@ async def list_(connection: Connection, params: Nothing) -> Listing:
         waiting=[],
         paused=_paused(connection) or None,
         leftovers=_leftovers(connection) or None,
-        queue_paused_ms=temporary.paused_ms(time.time()),
+        queue_paused_ms=temporary.paused_ms(scheduler.clock.wall()),
     )
     # The state is copied at one instant. Making rows from it is slow, so other tasks run meanwhile.
     now, reasons = scheduler.clock.now(), Reasons(scheduler)
@@ -99,7 +99,7 @@ def _pool_row(scheduler: Scheduler, name: str, note: str | None, temporary: Temp
         used=pool.used,
         waiting=pool.waiting,
         overridden=pool.override is not None,
-        override_ends_in_ms=temporary.ends_in_ms(name, time.time()),
+        override_ends_in_ms=temporary.ends_in_ms(name, scheduler.clock.wall()),
         note=note,
         short_name=None if pool.key.short_name == name else pool.key.short_name,
     )
