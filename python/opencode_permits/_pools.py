@@ -246,6 +246,11 @@ class Parts(NamedTuple):
         return self.name.removeprefix(self.prefix)
 
     @property
+    def made_for(self) -> str:
+        """All that follows the kind, such as a model's key with its account."""
+        return self.unshared.partition(":")[2]
+
+    @property
     def provider(self) -> str:
         """Of a model's pool."""
         return self.subject.partition("/")[0]

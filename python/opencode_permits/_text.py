@@ -1,7 +1,10 @@
-"""Other people's text, made fit for one line of a terminal or a message."""
+"""Other people's text, times and durations, made fit for one line of a terminal or a message."""
+
+import time
 
 MARK = "[opencode-permits]"
 """Begins each note to the model."""
+_DAY = 86400
 
 
 def printable(text: str, width: int | None = None) -> str:
@@ -32,3 +35,15 @@ def ago(seconds: float) -> str:
         if seconds >= size:
             return f"{seconds // size:.0f} {unit} ago"
     return f"{max(seconds, 0):.0f} s ago"
+
+
+def local_time(seconds: float, wall: float) -> str:
+    """The time of day so many seconds after `wall`, with its date unless that is within a day."""
+    form = "%H:%M:%S" if seconds < _DAY else "%H:%M on %d %b"
+    return time.strftime(form, time.localtime(wall + min(seconds, 1000 * _DAY) + 0.5))
+
+
+def closed(seconds: float, wall: float) -> str:
+    if seconds <= 0:
+        return "being tested after a refusal"
+    return f"closed by a refusal until {local_time(seconds, wall)}"

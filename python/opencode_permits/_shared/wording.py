@@ -2,7 +2,7 @@
 
 import time
 
-from .._text import ago, some
+from .._text import ago, closed, some
 from .server.messages import PoolState, Reply
 
 RECOVERING = "while a new shared server counts what is running"
@@ -28,7 +28,6 @@ def note(pool: PoolState) -> str | None:
 
 
 def _closed(pool: PoolState) -> str | None:
-    if pool.closed_for is None:
-        return "being tested after a refusal" if pool.closed else None
-    end = time.localtime(time.time() + min(max(pool.closed_for, 0), 10**9) / 1000 + 0.5)
-    return f"closed by a refusal until {time.strftime('%H:%M:%S', end)}"
+    if pool.closed_for is None and not pool.closed:
+        return None
+    return closed((pool.closed_for or 0) / 1000, time.time())

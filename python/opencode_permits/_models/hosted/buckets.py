@@ -5,8 +5,9 @@ and machines need not tell each other. A request holds its weight only until it 
 """
 
 from collections.abc import Collection, Mapping
+from itertools import takewhile
 
-from ..._ledger import Claims, PoolKey, Room
+from ..._ledger import Claim, Claims, PoolKey, Room
 from ..._pools import TokensPerMinute, is_within
 from ..._scheduler import Alarm, Scheduler, Work
 from ..._store.store import Store
@@ -56,16 +57,15 @@ class Buckets:
         """Call when the request ends, too, with the headers of a refusal or with none."""
         if work not in self._unanswered:
             return
-        others = list(self._unanswered)
-        later = [self._unanswered[each][1] for each in others[others.index(work) + 1 :]]
-        sent_at, claims = self._unanswered.pop(work)
         requests, tokens = stated_quotas(headers, self._clock.wall())
+        later = self._sent_after(work) if requests or tokens else []
+        sent_at, claims = self._unanswered.pop(work)
         is_new = moved = False
         for pool, *_ in claims:
             before = self._buckets.get(pool)
             quota = tokens if isinstance(pool, TokensPerMinute) else requests
             if quota and not (before and before.sent_at > sent_at):
-                weight = sum(c.weight for each in later for c in each if c.pool == pool)
+                weight = sum(claim.weight for claim in later if claim.pool == pool)
                 now = self._clock.now()
                 self._buckets[pool] = Bucket(quota, sent_at=sent_at, now=now, later=weight)
                 is_new, moved = is_new or not before, True
@@ -92,3 +92,7 @@ class Buckets:
         self._clock.cancel(self._next_review)
         if any(pool in pools and pools[pool].waiting for pool in rooms):
             self._next_review = self._clock.call_later(_REFILL_EVERY, self.review)
+
+    def _sent_after(self, work: Work) -> list[Claim]:
+        later = takewhile(lambda each: each is not work, reversed(self._unanswered))
+        return [claim for each in later for claim in self._unanswered[each][1]]

@@ -11,9 +11,9 @@ from typing import Protocol
 from ..._ledger import Claim, Claims, PoolKey, Room
 from ..._pools import Closed, Retry, parse
 from ..._scheduler import Alarm, Scheduler, Work
+from ..._text import closed
 from .gate import Crowd, Gate
 from .stated_wait import Caller
-from .wording import closed
 
 # No timer of ours tells of a sleep of the machine, so a long wait is looked at this often.
 _LOOK_EVERY = 5.0
@@ -135,4 +135,4 @@ def _changes(visits: list[_Visit], now: float) -> Iterator[float | None]:
 
 
 def _waiting_room(pool: PoolKey, *, is_retry: bool) -> PoolKey:
-    return (Retry if is_retry else Closed)(parse(pool).unshared.partition(":")[2])
+    return (Retry if is_retry else Closed)(parse(pool).made_for)

@@ -13,7 +13,7 @@ from ..._scheduler import Alarm, Scheduler
 from ..._shared.news import News
 from ..._shared.relay import Relay
 from ..._store.store import Store
-from ..._text import ago, duration
+from ..._text import ago, closed, duration
 from .accounts import Accounts
 from .adaptive import AdaptiveLimit
 from .door import Door
@@ -21,7 +21,6 @@ from .fleet import Fleet
 from .gate import Attempt, Gate, Sent
 from .gates import Gates
 from .stated_wait import Caller
-from .wording import closed
 
 # Less than this between our clock and the wall's is no sleep.
 _DRIFT = 1.0

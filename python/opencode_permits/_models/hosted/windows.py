@@ -6,9 +6,8 @@ from typing import NamedTuple
 from ..._pools import Requests, is_within, parse
 from ..._scheduler import Clock
 from ..._store.store import Store
-from ..._text import duration, printable
+from ..._text import duration, local_time, printable
 from .headers import windows_in
-from .wording import local_time
 
 _WARN_AT = 0.9
 _LASTS_WITHOUT_RESET = 3600.0
