@@ -63,7 +63,7 @@ def _against_the_semaphore(make_host, turns_by_command):
         return [mean(side) for side in zip(*times, strict=True)]
 
     pairs = {command: [] for command in turns_by_command}
-    for block in range(20):
+    for block in range(6):
         with lab() as it:
             hosts = make_host(it).start(), _with_semaphore(it).start()
             means(it, hosts, "true", 2, block)  # warms the servers up

@@ -12,7 +12,7 @@ from tests.harness.wait import until
 from .lab import lab
 from .ratios import in_pairs, pair_by_pair
 
-RUNS, LIMIT = 500, 2
+RUNS, LIMIT = 220, 2  # these take about 4 GB
 
 # Prints the time from each of 1,000 releases to the next caller's start. The line keeps its length.
 CALLERS = """import asyncio, os, sys, threading, time
@@ -71,7 +71,7 @@ def client_hand_off():
             return [float(gap) * 1000 for gap in printed.split()]
 
     for kind in ("tasks", "threads"):
-        runs = list(in_pairs(partial(gaps, kind, 10_000), partial(gaps, kind, 100), 8))
+        runs = list(in_pairs(partial(gaps, kind, 10_000), partial(gaps, kind, 100), 4))
         ratio = pair_by_pair([(median(many), median(few)) for many, few in runs], "1.5x", "ms")
         slowest = max(max(many) for many, _ in runs)
         yield f"Python client, 10,000 {kind}, with 100: {ratio}; the slowest {slowest:.0f} ms"

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import pairwise, product
 
 from tests.harness.hosts import V1, V2, provider
@@ -11,6 +12,8 @@ from tests.harness.ollama import Ollama
 from tests.harness.relay import AGENTS, Relay, subagents
 
 from .lab import lab
+from .learning import side_by_side
+from .ratios import in_pairs, pair_by_pair
 
 LINES = V2, V1
 AUTO = {"auto": True}
@@ -35,44 +38,56 @@ def _timed(host, prompt):
     return time.monotonic() - began
 
 
-def _five_subagents(line, options, slots, *flags, weights=MODEL, tokens=5000, command="true"):
+def _five_subagents(line, options, slots, weights=MODEL, tokens=5000):
     """Each makes seven requests."""
     with (
         lab() as it,
-        LlamaServer(it.folder / "log", 8192 * slots, *flags, slots=slots, model=weights) as server,
+        LlamaServer(
+            it.folder / "log", 8192 * slots, *NO_PARKING, slots=slots, model=weights
+        ) as server,
         _host(it, server, options, line) as (host, parent, relay),
     ):
-        calls, children = subagents(host, it.model, [[command] * 6] * 5, tokens)
+        calls, children = subagents(host, it.model, [["true"] * 6] * 5, tokens)
         return _timed(host, parent.script(calls)), relay.read_against_once(children)
 
 
 def warm_conversations():
     for line, slots in product(LINES, (1, 2)):
         for name, options in PLAIN_AND_AUTO.items():
-            seconds, read = _five_subagents(line, options, slots, *NO_PARKING)
+            seconds, read = _five_subagents(line, options, slots)
             yield f"{line.line}, {slots} slots, {name}: read {read:.2f}x, {seconds:.1f} s"
 
 
 def ample_cache():
-    for line, slots, command in product(LINES, (1, 2), ("true", "sleep 1")):
-        (plain, _), (ours, read) = (
-            _five_subagents(line, options, slots, "--no-kv-unified", command=command)
-            for options in (None, AUTO)
-        )
-        yield (
-            f"{line.line}, {slots} slots, `{command}`: {ours:.1f} s against {plain:.1f} s with no"
-            f" plugin, {ours / plain:.2f}x; read {read:.2f}x"
-        )
+    """Both sides use one llama-server, since two alike can differ twofold in speed."""
+
+    def first_time(it, host, parent, command):
+        it.sidecar.cli("forget", "requests:fake")
+        calls, _ = subagents(host, it.model, [[command] * 6] * 5, 5000)
+        return _timed(host, parent.script(calls))
+
+    for line, slots in product(LINES, (1, 2)):
+        with (
+            lab() as it,
+            LlamaServer(it.folder / "log", 8192 * slots, "--no-kv-unified", slots=slots) as server,
+            _host(it, server, AUTO, line) as ours,
+            _host(it, server, None, line) as plain,
+        ):
+            for command, count in ("true", 4), ("sleep 1", 2):
+                sides = (partial(first_time, it, *side[:2], command) for side in (ours, plain))
+                ratio = pair_by_pair(in_pairs(*sides, count), "1.1x")
+                yield f"{line.line}, {slots} slots, `{command}`, with no plugin: {ratio}"
 
 
 def small_model():
     """SmolLM2-135M reads about 100 tokens a second on one core, so the prompts are short."""
-    for line in LINES:
+
+    def measure(line):
         for name, options in (PLAIN_AND_AUTO | {"right number": RIGHT_NUMBER}).items():
-            seconds, read = _five_subagents(
-                line, options, 1, *NO_PARKING, weights=SMALL_MODEL, tokens=200
-            )
+            seconds, read = _five_subagents(line, options, 1, SMALL_MODEL, tokens=200)
             yield f"{line.line}, {name}: {seconds:.0f} s, read {read:.2f}x"
+
+    yield from side_by_side(measure, product(LINES))
 
 
 def long_tool_call():

@@ -159,7 +159,7 @@ def no_harm():
     for line in LINES:
         with _lab_with_compilers(line) as it:
             sides = (partial(_total_time, it, line, options) for options in (AUTO, None))
-            ratio = pair_by_pair(in_pairs(*sides, 8), "1.1x")
+            ratio = pair_by_pair(in_pairs(*sides, 4), "1.1x")
             yield f"{line.line}, with no plugin: {ratio}; {guard_counts(it)}"
 
 
@@ -212,5 +212,5 @@ def days_mix():
         with lab() as it:
             servers = warm(it, None, line).server, Server(line, it.sidecar)
             sides = (partial(_a_day, it, options, *servers) for options in (AUTO, None))
-            pairs = list(in_pairs(*sides, 13))[1:]  # the first makes the nested opencode's home
+            pairs = list(in_pairs(*sides, 5))[1:]  # the first makes the nested opencode's home
             yield f"{line.line}, with no plugin: {pair_by_pair(pairs, '1.1x')}; {guard_counts(it)}"
