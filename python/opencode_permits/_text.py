@@ -1,6 +1,6 @@
 """Other people's text, times and durations, made fit for one line of a terminal or a message."""
 
-import time
+from datetime import datetime
 
 MARK = "[opencode-permits]"
 """Begins each note to the model."""
@@ -40,7 +40,7 @@ def ago(seconds: float) -> str:
 def local_time(seconds: float, wall: float) -> str:
     """The time of day so many seconds after `wall`, with its date unless that is within a day."""
     form = "%H:%M:%S" if seconds < _DAY else "%H:%M on %d %b"
-    return time.strftime(form, time.localtime(wall + min(seconds, 1000 * _DAY) + 0.5))
+    return datetime.fromtimestamp(wall + min(seconds, 1000 * _DAY) + 0.5).strftime(form)
 
 
 def closed(seconds: float, wall: float) -> str:
