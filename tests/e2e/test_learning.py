@@ -19,7 +19,7 @@ def test_no_subagent_is_lost_to_a_hidden_cap(line, start, model, sidecar, shape)
     count = 12 if shape == "kimi" else 6
     plan, host = Plan(model, 2, TOO_MANY[shape], seconds=0.6), start(line, BARE)
     prompt, finished = subagents(host, model, count, requests=1)
-    plan.judge_together(count)
+    plan.judge_together(count, prompt)
     host.turn(prompt)
     assert (finished(), len(plan.served)) == (count, count + 2)
     assert plan.refused
@@ -37,7 +37,6 @@ def test_control_without_the_plugin_they_are(start, model):
 
 
 def test_the_next_sidecar_knows_the_cap_and_no_key_until_it_is_reset(start, model, sidecar):
-    Plan(model, 2, seconds=2)
     fake, seen = provider(model.url, apiKey="SECRET-KEY"), []
 
     def look(exchange):
@@ -45,7 +44,19 @@ def test_the_next_sidecar_knows_the_cap_and_no_key_until_it_is_reset(start, mode
         exchange.answer("done")
 
     first, second = (start(line, BARE, provider={"fake": fake}) for line in (V2, V1))
-    first.turn(subagents(first, model, count=5, requests=1)[0])
+    go = threading.Event()
+    held = model.script(lambda exchange: go.wait(60) and exchange.answer("done"))
+    served = [first.begin(held) for _ in range(2)]
+    until(lambda: len(model.exchanges) == 2)
+    refused = [first.begin(model.script(TOO_MANY["kimi"].send)) for _ in range(2)]
+    until(lambda: "2 at once" in str(sidecar.listing()["pools"]))
+    for turn in refused:  # with no waiter, no probe can raise the limit
+        first.interrupt(turn.session)
+        turn.result(20)
+    go.set()
+    for turn in served:
+        turn.result()
+    first.turn(model.script())  # a limit is stored once a later request has passed
     sidecar.cli("stop")
     second.turn(model.script(look))
     assert (2, 1) in seen

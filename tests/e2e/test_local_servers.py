@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 import time
 
 import pytest
@@ -47,8 +48,11 @@ def test_control_without_the_plugin_it_is_read_for_each_request(start, model, tm
 
 
 def test_a_question_in_one_opencode_passes_the_subagents_of_another(start, model, sidecar):
+    flowing = threading.Event()
+
     def slowly(exchange):
         time.sleep(0.5)
+        flowing.wait(60)
         model.follow_script(exchange)
 
     model.pages["/api/ps"] = {"models": [{"name": "m", "context_length": 10**6}]}
@@ -57,10 +61,16 @@ def test_a_question_in_one_opencode_passes_the_subagents_of_another(start, model
         model.serve = model.follow_script
         session = asking.turn(model.script())
         model.serve = slowly
+        flowing.set()
         turn = busy.begin(model.script(subagents(busy, model, [[]] * 9, 10)[0]))
         until(lambda: len(sidecar.listing()["waiting"]) > 5)
-        before, question = len(model.exchanges), model.script()
-        asking.turn(question, session)
+        flowing.clear()  # so that none passes while a slow host takes in the question
+        question = model.script()
+        asked = asking.begin(question, session)
+        until(lambda: model.of(question) or session in str(sidecar.listing()))  # noqa: B023
+        before = len(model.exchanges)
+        flowing.set()
+        asked.result(60)
         assert model.exchanges.index(model.of(question)[0]) - before <= 2
         turn.result()
     sidecar.await_empty()

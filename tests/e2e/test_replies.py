@@ -117,6 +117,7 @@ def test_too_many_tokens_is_no_reason_to_compact(line, start, model, status):
 
     plan = Plan(model, 2, shape)
     prompt, finished = subagents(host, model, count=6, requests=1)
+    plan.judge_together(6, prompt)
     host.turn(prompt)
     assert plan.refused
     assert (finished(), len(plan.served)) == (6, 8)

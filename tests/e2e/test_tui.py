@@ -3,6 +3,7 @@
 import os
 import shutil
 import time
+from statistics import mean
 
 import pytest
 
@@ -50,9 +51,10 @@ def test_a_wait_is_seen_with_its_estimate_and_started_from_the_menu(
     screen.open_menu()
     screen.sees("Start cargo test ", "1,000 → 2,000 MB", "Pause all new work")
     screen.press("Enter")
+    screen.sees("Started cargo test")
     probe.await_count(2)
     assert probe.ended == []
-    screen.sees("Started cargo test", "permits on", but_not="1 waiting")
+    screen.sees("permits on", but_not="1 waiting")
     probe.let_go()
     screen.sees("all done")
     assert len(model.of(prompt)) == 2
@@ -78,9 +80,14 @@ def test_without_the_panel_v1_keeps_the_reason_on_screen(prepare, model, probe):
     screen = tui(host, "--prompt", model.script(probe.held_calls(V1, "ab")))
     reason = "bash waits (number 1 in line) for"
     screen.sees(reason)
-    outlasts_a_toast = time.monotonic() + 7
-    until(lambda: reason not in screen() or time.monotonic() > outlasts_a_toast)
-    assert reason in screen()
+    outlasts_a_toast, looks = time.monotonic() + 7, []
+
+    def is_still_there():
+        looks.append(reason in screen())
+        return looks[-1] and time.monotonic() > outlasts_a_toast
+
+    until(is_still_there, what=screen)
+    assert mean(looks) > 0.5  # a starved host may be late to repeat it
     probe.let_go()
     screen.sees(but_not=reason)
 

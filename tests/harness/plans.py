@@ -1,5 +1,6 @@
 """Makes a scripted model behave as a hosted plan, which counts requests for itself."""
 
+import itertools
 import threading
 import time
 
@@ -17,15 +18,16 @@ class Plan:
         self._model = model
         model.serve = self._serve
 
-    def judge_together(self, count):
+    def judge_together(self, count, *parents):
         """Holds the subagents' first requests until all have come, which a busy host spreads out.
 
         One that came late would count as a later refusal, though it was sent before the first.
         """
-        burst = threading.Barrier(count, timeout=60)
+        burst, arrivals = threading.Barrier(count, timeout=60), itertools.count()
 
         def serve(exchange):
-            if 0 < self._model.exchanges.index(exchange) <= count:  # the first is the parent's
+            is_child = not any(exchange in self._model.of(parent) for parent in parents)
+            if is_child and next(arrivals) < count:
                 burst.wait()
             return self._serve(exchange)
 
