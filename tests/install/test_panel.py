@@ -46,8 +46,15 @@ def test_a_damaged_file_is_left_alone_and_the_plugin_is_still_listed():
 
 def test_doctor_names_a_missing_or_stale_entry(doctor):  # noqa: F811
     write("opencode.json", plugin=[NAMED])
-    assert "tui.json does not list the plugin" in doctor(Load(None, []))
+    said = doctor(Load(None, []))
+    assert f"{Path.cwd() / 'tui.json'} does not list the plugin" in said
+    assert "opencode-permits setup" not in said  # which would list it for every project
     file = write("~/.config/opencode/tui.json", plugin=[f"{NAMED}#old"])
     assert "tui.json lists another install" in doctor(Load(None, []))
     write(file, plugin=[NAMED])
     assert f"listed in {file}" in doctor(Load(None, []))
+
+
+def test_doctor_names_a_file_that_v1_reads(doctor, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("OPENCODE_CONFIG", str(write("apart/my.json", plugin=[NAMED]).resolve()))
+    assert ".config/opencode/tui.json does not list" in doctor(Load(None, []))

@@ -73,6 +73,12 @@ def tui_files() -> list[Path]:
     return _existing([*path_in("OPENCODE_TUI_CONFIG"), *beside])
 
 
+def tui_file_for(config: Path) -> Path:
+    """Where to list the panel of a plugin that this config lists."""
+    is_read_beside = config in _files_of_v1() and config not in path_in("OPENCODE_CONFIG")
+    return (config.parent if is_read_beside else global_folder()) / TUI_NAMES[0]
+
+
 def is_on(variable: str) -> bool:
     return os.environ.get(variable, "").lower() in ("1", "true")
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from .._build import own_build
@@ -16,7 +17,7 @@ from .._config.installed import Version, host_of, version_of
 from .._config.options import ANY_PROVIDER, Options, TurnOptions
 from .._config.overrides import limits_in_force, load_temporary
 from .._config.packages import is_path
-from .._config.paths import PACKAGE_VARIABLE, Host, plugin_folder
+from .._config.paths import PACKAGE_VARIABLE, Host, global_folder, plugin_folder, tui_file_for
 from .._config.reading import Reading, read_here
 from .._config.shared import redacted_json
 from .._config.validate import cautions
@@ -141,9 +142,12 @@ def _entry(reading: Reading, loads: bool) -> Finding:
 
 
 def _panel(plugin: Listing) -> Finding:
-    fix = f'run `opencode-permits setup`, or put "plugin": [{json.dumps(plugin.written)}] there'
+    fix = f'put "plugin": [{json.dumps(plugin.written)}] there'
+    # For any other config, this would list the plugin a second time, and for every project.
+    if plugin.document.folder == global_folder():
+        fix = f"run `opencode-permits setup`, or {fix}"
     if not (listings := panel.listings()):
-        missing = plugin.document.folder / "tui.json"
+        missing = tui_file_for(Path(plugin.document.name))
         detail = f"{missing} does not list the plugin, so the TUI has no panel and no /permits"
         return Finding("note", "panel", detail, fix)
     for listing in listings:
