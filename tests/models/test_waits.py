@@ -154,7 +154,7 @@ async def test_a_reset_comes_through_a_restart_and_a_sleep(tmp_path):
 async def test_to_forget_reopens_it(name):
     shim = Shim(ADAPTIVE)
     retry = await closed(shim, anthropic(200))
-    shim.machine.services.models.forget(name)
+    assert list(shim.call("pool.forget", name=name).pools) == ["requests:p/m"]
     assert await admitted(retry) == [True]
 
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from .._facts import Reply, Request
 from .._ledger import Claims, PoolKey
 from .._outcome import Meaning, Outcome, Refusal, Resend
-from .._pools import Closed, Requests, Retry, parse
 from .._scheduler import Scheduler, Stage, Work, events
 from .._scheduler.pausing import PAUSE
 from .._shared.news import News
@@ -147,10 +146,7 @@ class ModelRequests:
         return notes
 
     def forget(self, pool: str) -> None:
-        # A person may well name the pool in which they see requests wait.
-        parts = parse(pool)
-        is_waiting_room = parts.kind in (Closed.kind, Retry.kind) and not parts.prefix
-        self._providers.forget(Requests(parts.made_for) if is_waiting_room else pool)
+        self._providers.forget(pool)
         self._buckets.forget(pool)
         self._windows.forget(pool)
         self._local.forget(pool)

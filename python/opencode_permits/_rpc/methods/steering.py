@@ -7,7 +7,7 @@ from pydantic import Field
 from ..._errors import Code, RpcError
 from ..._model import Answer, Count, Model, Name
 from ..._outcome import REVOKED
-from ..._pools import MACHINE_POOLS, MODEL_KINDS, is_within, parse
+from ..._pools import MACHINE_POOLS, MODEL_KINDS, Closed, Requests, Retry, is_within, parse
 from ..._scheduler import Work
 from ..._shared import wording
 from ..._shared.server.trouble import SharedError
@@ -113,9 +113,12 @@ class Forget(Model):
     def covers(self, pool: str) -> bool:
         if self.name is None:
             return True
-        parts = parse(pool)
+        parts, meant = parse(pool), self.name
+        # A person may well name the pool in which they see requests wait.
+        if (named := parse(meant)).kind in (Closed.kind, Retry.kind):
+            meant = named.prefix + Requests(named.made_for)
         names = [pool, parts.unshared, *[parts.subject] * (parts.kind in MODEL_KINDS)]
-        return any(is_within(name, self.name) for name in names)
+        return any(is_within(name, meant) for name in names)
 
 
 class Forgotten(Answer):
