@@ -106,6 +106,7 @@ def test_the_pool_that_an_options_name_stands_for(name, pool):
     [
         ("builds", "2", 2),
         ("builds", "2GB", "a whole number"),
+        ("memory", "2GB", "called memory:machine"),
         ("builds", "9" * 12, "at most"),
         ("memory:machine", "1250", 1250),
         ("memory:machine", "2GB", 2000),
@@ -242,3 +243,8 @@ def test_rpc_prints_the_answer_or_the_error(sidecar):
     assert json.loads(sidecar.cli("rpc", "lease.renew", '{"ids": ["a"]}').stdout) == {"lost": ["a"]}
     assert "(code -32601)" in sidecar.cli("rpc", "nothing", check=False).stderr
     assert "not JSON" in sidecar.cli("rpc", "lease.renew", "{ids}", check=False).stderr
+
+
+def test_a_state_file_that_cannot_be_read_is_named(sidecar):
+    (file := sidecar.home / "temporary.json").mkdir(parents=True)
+    assert f"cannot read {file} (Is a directory)" in sidecar.cli("status", check=False).stderr

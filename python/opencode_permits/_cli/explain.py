@@ -34,7 +34,7 @@ def explain(command: tuple[str, ...]) -> None:
     say("\n".join(explain_pools(options, overrides, str(Path.cwd()), line)))
     say("\n".join(explain_cost(options, overrides, line)))
     if load_temporary().paused_at:
-        say("New work is paused: unless it is light, it waits for `opencode-permits resume`.")
+        say("New work is paused: limited work, unless light, waits for `opencode-permits resume`.")
 
 
 @click.command(short_help="Show this project's base context.")

@@ -115,7 +115,7 @@ def doctor(as_json: bool) -> None:
         if is_auto_off():
             say('\nTo have the limits found for you, take "auto": false out of the options.')
         else:
-            say("\nThe plugin finds the limits for you, so no option is needed.")
+            say("\nOnce listed, the plugin finds the limits for you, so no option is needed.")
         members = (f'    "{name}": {json.dumps(value)}' for name, value in suggested.items())
         say(
             "If you prefer fixed numbers, these suit this machine:\n  {\n"

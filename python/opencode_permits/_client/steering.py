@@ -10,7 +10,7 @@ from .._config.options import Options
 from .._config.reading import read_here
 from .._errors import PermitsError
 from .._model import MAX_NUMBER
-from .._pools import Cores, Megabytes, parse
+from .._pools import MACHINE_KINDS, Cores, Megabytes, parse
 from .._text import duration
 from .connection import call
 from .limits import usable_memory
@@ -34,6 +34,8 @@ def permits_in(value: str, pool: str) -> int:
         if not (cores := _CORES.fullmatch(value)):
             raise ValueError("use a number of cores such as 4cores or 1.5, or 0 for no limit")
         permits = math.ceil(round(float(cores[1]) * 100, 6))
+    elif (name := pool.removeprefix("machine.")) in MACHINE_KINDS:
+        raise ValueError(f"that pool is called {name}:machine")
     else:
         raise ValueError("use a whole number such as 4, or 0 for no limit")
     if permits > MAX_NUMBER:

@@ -79,8 +79,8 @@ def _load(path: Path, model: type[M]) -> M | None:
         return None
     try:
         return model.model_validate_json(path.read_bytes())
-    except ValidationError as error:
-        fault = error.errors()[0]["msg"]
+    except (ValidationError, OSError) as error:
+        fault = error.strerror if isinstance(error, OSError) else error.errors()[0]["msg"]
         raise PermitsError(f"cannot read {path} ({fault}); mend or delete it") from None
 
 
