@@ -13,6 +13,7 @@ import { type Fact, failure, type Start, Work } from "./work.ts";
 type Options = Record<string, unknown> & { sidecar?: { command?: unknown } };
 
 const LEASE_VARIABLE = "OPENCODE_PERMITS_LEASE";
+const EVERY_SESSION = "*";
 
 export class Link {
   readonly works = new Map<string, Work>();
@@ -133,7 +134,8 @@ export class Link {
     const isUsable = !(this.#verdict instanceof Refusal) && !this.#connection.hadOutage;
     if (rpc && isUsable) return rpc.call("_host.panel", { root });
     const status = isUsable ? "permits idle" : "permits not working";
-    return { status, groups: [], line: this.lines[root ?? ""] ?? "", againMs: null };
+    const line = this.lines[root ?? ""] ?? this.lines[EVERY_SESSION] ?? "";
+    return { status, groups: [], line, againMs: null };
   }
 
   /** Starts a sidecar if there is none. Undefined if none answers in time. */
@@ -283,8 +285,8 @@ export class Link {
   #showStart(message: string): void {
     if (!this.#toldOfStart) this.onNotice({ message, warning: false });
     this.#toldOfStart = true;
-    const waiters = [...this.works.values()].filter((work) => work.state === "waiting");
-    this.#show(Object.fromEntries(waiters.map(({ fact }) => [fact.lineage[0], message])));
+    // A TUI that is itself still starting misses the notice, and a turn may have no work in line yet.
+    this.#show({ [EVERY_SESSION]: message });
   }
 
   #unavailable(why: string): void {

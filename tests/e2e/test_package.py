@@ -170,11 +170,11 @@ def test_a_turn_waits_for_the_build_with_a_notice_and_the_panel_loads(
     list_panel(host, specs[spec])
     host.server.env["PATH"] = path_with(Path(host.server.env["PATH"]), tmux=TMUX)
     screen = tui(host, "--prompt", model.script([line.shell(probe.command("a"))]))
-    screen.sees(BUILDING, timeout=90)
+    screen.sees(BUILDING, but_not="opencode-permits", timeout=90)  # which is a toast's title
     assert model.exchanges == []
     index.open.set()
     probe.await_started("a")
-    screen.sees("permits on")
+    screen.sees("permits on", but_not=BUILDING)
 
 
 def test_a_turn_that_is_interrupted_during_the_build_takes_no_permit(

@@ -60,7 +60,7 @@ def test_a_slow_start_is_one_wait_for_its_starter_and_the_others(start, sidecar,
 def test_opencode_is_shown_a_slow_start(start, slow):
     link = start()
     link.begin("a")
-    until(lambda: link.lines == {"a": STARTING})
+    until(lambda: link.lines == {"*": STARTING})
     slow.let_go()
     assert link.outcome("a") == "started"
     assert (link.notices, link.lines) == ([STARTING], {})
@@ -133,7 +133,7 @@ def test_a_shim_whose_start_lost_takes_over_when_the_winner_dies(start, sidecar)
     until(lambda: slow.busy)
     link = start()
     link.begin("a")
-    until(lambda: link.lines == {"a": STARTING})
+    until(lambda: link.lines == {"*": STARTING})
     winner.kill()
     slow.let_go()
     assert link.outcome("a") == "started"
