@@ -97,11 +97,12 @@ async def test_where_waiting_would_not_help_nothing_is_slower(agents, server, to
     assert await seconds(AUTO) <= 1.1 * await seconds(NO_LIMITER)
 
 
+@pytest.mark.parametrize("tool", [0.07, 1], ids=["at the end", "in the first test"])
 @on_a_loop
-async def test_with_room_for_all_no_conversation_is_left_to_end_alone(agents):
+async def test_with_room_for_all_the_server_is_not_left_idle(agents, tool):
     async def seconds(options):
         them = agents(options, parked=99, decode=0.03, speed=10_000)
-        return await them.run(*them.subagents(5, tool=0.07))
+        return await them.run(*them.subagents(5, tool=tool))
 
     assert await seconds(AUTO) <= 1.02 * await seconds(NO_LIMITER)
 
@@ -118,7 +119,7 @@ async def test_a_proxy_to_a_hosted_provider_loses_a_fraction_of_a_second(agents,
 
 
 @pytest.mark.parametrize(
-    ("server", "limit"), [({"parked": 99}, 2), ({"parked": 99, "decode": 2}, 1), ({}, 1)], ids=str
+    ("server", "limit"), [({"parked": 99}, 2), ({"parked": 99, "decode": 4}, 1), ({}, 1)], ids=str
 )
 @on_a_loop
 async def test_one_request_queues_at_a_server_only_if_all_are_brief_and_warm(agents, server, limit):

@@ -13,7 +13,8 @@ from .width import Width
 # What opencode itself takes between two steps. More is allowed once misses have been seen.
 _GRACE, _GRACE_AFTER_MISSES = 0.5, 1.0
 _LONGEST_KEPT = 120.0
-_BRIEF = 1.0
+# To hand a slot on takes about 30 ms, which is over 1% of a request that is shorter than this.
+_BRIEF = 3.0
 _ALIKE_BY_CHANCE = 16  # tokens
 _ANSWERS_TO_BE_LISTED = 2
 
@@ -118,7 +119,9 @@ class Model:
             return True
         # Whom a request pushes out is known only if it is sent at once, and not queued in a pool.
         testing = warmth.may_test(now) and (len(self.out) < warmth.slots or bool(self.width.limit))
-        return self.conversations.may_go(visit, warmth.limit, now, testing=testing)
+        # The first test is decided only after a tool call, so an idle server may read one more.
+        places = warmth.limit + (warmth.found is None and not self.out)
+        return self.conversations.may_go(visit, places, now, testing=testing)
 
     def gains_from_a_queue(self, last: Visit, use: CacheUse) -> bool:
         """Whether one request should wait at the server, which is safe if all stay warm.
