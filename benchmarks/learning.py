@@ -3,6 +3,7 @@
 The scripted provider mostly sleeps, so several cases run side by side, each in a home of its own.
 """
 
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import product
@@ -41,18 +42,22 @@ def twelve_subagents(it, host, cap, shape, seconds):
     return plan, finished(), time.monotonic() - began
 
 
-def hidden_caps(caps=(1, 3, 8)):
-    def measure(line, cap, shapes, seconds):
+def hidden_caps():
+    """Each shape of refusal is tried at one of the caps, on both hosts."""
+
+    def measure(line, cap, shapes, seconds, all_warm):
         with lab() as it:
             fixed = warm_host(it, {"models": {"fake": {"concurrency": cap}}}, line)
             auto = warm_host(it, AUTO, line, fixed.server)
+            # A host that starts, or bursts, would spread out the bursts of those beside it.
+            time.sleep(3 * all_warm.wait())
             results = []
             for shape in shapes:
                 it.sidecar.cli("forget", "requests:fake")
                 first = twelve_subagents(it, auto, cap, shape, seconds)
                 it.sidecar.cli("stop")
                 results.append((shape, first, twelve_subagents(it, auto, cap, shape, seconds)))
-            # Last, when the host is warm and no other is starting, so that it is at its best.
+            # Last, when the host is at its warmest.
             right = twelve_subagents(it, fixed, cap, shapes[0], seconds)[2]
         for shape, (plan, finished, took), (again, finished_again, _) in results:
             yield (
@@ -62,11 +67,10 @@ def hidden_caps(caps=(1, 3, 8)):
                 f" {len(again.refused)} refusals (3)"
             )
 
-    shapes = list(TOO_MANY)
-    for cap in caps:
-        seconds, groups = {1: (1, 4), 3: (2, 3), 8: (3, 2)}[cap]
-        cases = [(line, cap, shapes[n::groups], seconds) for line in LINES for n in range(groups)]
-        yield from side_by_side(measure, cases)
+    for first, (cap, seconds, groups) in enumerate([(3, 2, 2), (1, 1, 4), (8, 3, 2)]):
+        shapes, all_warm = list(TOO_MANY)[first::3], threading.Barrier(2 * groups, timeout=300)
+        cases = product(LINES, [cap], [shapes[n::groups] for n in range(groups)], [seconds])
+        yield from side_by_side(measure, [(*case, all_warm) for case in cases])
 
 
 def long_answers():

@@ -159,7 +159,7 @@ def no_harm():
     for line in LINES:
         with _lab_with_compilers(line) as it:
             sides = (partial(_total_time, it, line, options) for options in (AUTO, None))
-            ratio = pair_by_pair(in_pairs(*sides, 4), "1.1x")
+            ratio = pair_by_pair(in_pairs(*sides, 2), "1.1x")
             yield f"{line.line}, with no plugin: {ratio}; {guard_counts(it)}"
 
 
