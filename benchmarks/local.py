@@ -80,11 +80,11 @@ def ample_cache():
 
 
 def small_model():
-    """SmolLM2-135M reads about 100 tokens a second on one core, so the prompts are short."""
+    """SmolLM2-135M reads a few hundred tokens a second on one core, so the prompts are short."""
 
     def measure(line):
         for name, options in (PLAIN_AND_AUTO | {"right number": RIGHT_NUMBER}).items():
-            seconds, read = _five_subagents(line, options, 1, SMALL_MODEL, tokens=200)
+            seconds, read = _five_subagents(line, options, 1, SMALL_MODEL, tokens=600)
             yield f"{line.line}, {name}: {seconds:.0f} s, read {read:.2f}x"
 
     yield from side_by_side(measure, product(LINES))

@@ -37,7 +37,7 @@ def write_blank(path, width=64):
 
 
 def write_small(path):
-    """SmolLM2-135M itself, in half precision."""
+    """SmolLM2-135M itself, in float32. With float16, our build spends 2 s on every request."""
     import numpy
 
     config, data = json.loads(_download("config.json")), _download("model.safetensors")
@@ -56,7 +56,7 @@ def write_small(path):
             # llama.cpp rotates neighbouring rows of a head, and the source rotates its two halves.
             pairs = values.reshape(count, 2, -1, values.shape[1]).swapaxes(1, 2)
             values = pairs.reshape(values.shape)
-        tensors[name] = values.astype("float16") if values.ndim > 1 else values
+        tensors[name] = values
     settings = {
         "context_length": config["max_position_embeddings"],
         "block_count": config["num_hidden_layers"],
