@@ -378,3 +378,21 @@ async def test_an_image_that_cannot_be_loaded_does_not_make_models_take_turns(ag
     _, failed = await begun(ours, "a"), await begun(ours, "b", model="other")
     ours.shim.finish(failed, status=400, error="cannot load image from URL")
     assert await admitted(await begun(ours, "c", model="other")) == [True]
+
+
+@on_a_loop
+async def test_a_test_waits_to_hear_whom_the_server_has_really_pushed_out(agents):
+    def end(request):
+        usage = {"prompt_tokens": 5000, "cached_tokens": 0}
+        ours.shim.finish(request, usage=usage, callsTools=True)
+
+    ours = agents(slots=2)
+    a, b, newcomer = [await begun(ours, name) for name in "abc"]
+    end(b), end(a)  # together, so the server may well have them in the other order
+    await settle()
+    ours.shim.update(newcomer, responding=True)
+    a, b = await begun(ours, "a"), await begun(ours, "b")
+    end(newcomer)
+    assert await admitted(a, b) == [True, False]
+    end(a)
+    assert await admitted(b) == [False]

@@ -31,6 +31,8 @@ class Conversation:
     """Its requests that have left our line."""
     in_a_slot: bool = False
     """The server is working on it, and so will not drop it."""
+    in_doubt: bool = False
+    """A test has pushed somebody out, and the server may have chosen this one."""
     keeps_until: float = -inf
     due_back: float | None = None
     """When its tool call will have outlasted the cost of reading it again."""
@@ -52,7 +54,7 @@ class Conversation:
 class Conversations:
     def __init__(self) -> None:
         self._all: Recent[tuple[str, bool], Conversation] = Recent(_REMEMBERED)
-        self._test: Visit | None = None
+        self._deciding: set[Visit] = set()  # requests whose hit or miss may end a test
         # While every tool call is a long one, to keep a place would only leave the server idle.
         self._back_in_time = deque([True], maxlen=3)
 
@@ -65,7 +67,7 @@ class Conversations:
     def may_go(self, visit: Visit, places: int, now: float, *, testing: bool) -> bool:
         if self._has_room_for(visit, places, now):
             return True
-        if not testing or self._test:
+        if not testing or self._deciding:
             return False
         # A test pushes one conversation out, and its result comes when that one returns.
         outside = islice(reversed(self._all.values()), places, None)
@@ -73,8 +75,12 @@ class Conversations:
 
     def admit(self, visit: Visit, places: int | None, now: float) -> None:
         mine = self.of(visit)
-        if places and self._was_just_pushed_out(visit, places):
-            self._test = visit
+        if places and (mine.in_doubt or self._was_just_pushed_out(visit, places)):
+            self._deciding.add(visit)
+        elif places and not self._has_room_for(visit, places, now):
+            for each in self._newest(places):
+                each.in_doubt = True
+        mine.in_doubt = False
         if not places or mine not in self._newest(places):
             mine.turn_began, mine.turn_requests = now, 0
             self._take_a_place(visit, mine, places)
@@ -101,8 +107,7 @@ class Conversations:
         mine.in_a_slot, mine.keeps_until = False, -inf
         if visit.sent is not None:
             self._use(visit, places).served = now
-        if self._test is visit:
-            self._test = None
+        self._deciding.discard(visit)
 
     def keep(self, visit: Visit, cost: float, grace: float, now: float, *, wanted: bool) -> None:
         """It is in a tool call. `wanted` says whether others wait for a place."""
