@@ -32,7 +32,7 @@ def test_each_conversation_is_read_little_more_than_once(
         calls, children = subagents(host, model, [["true"] * 6] * 5, 6000)
         host.begin(model.script(calls)).result()
     # With two slots we can misjudge whom a test pushes out, which costs one more miss.
-    assert relay.read_against_once(children) <= (1.5 if slots == 1 else 1.8)
+    assert relay.read_against_once(children) <= (1.5 if slots == 1 else 1.6)
     assert server.peak_by_log() == slots
     assert f"read from cache, keeps {slots} warm" in sidecar.cli("top", "--once").stdout
     sidecar.await_empty()

@@ -380,19 +380,24 @@ async def test_an_image_that_cannot_be_loaded_does_not_make_models_take_turns(ag
     assert await admitted(await begun(ours, "c", model="other")) == [True]
 
 
-@on_a_loop
-async def test_a_test_waits_to_hear_whom_the_server_has_really_pushed_out(agents):
-    def end(request):
-        usage = {"prompt_tokens": 5000, "cached_tokens": 0}
-        ours.shim.finish(request, usage=usage, callsTools=True)
+def end(agents, request, *, calls_tools=True):
+    usage = {"prompt_tokens": 5000, "cached_tokens": 0}
+    agents.shim.finish(request, usage=usage, callsTools=calls_tools)
 
+
+@on_a_loop
+async def test_nobody_is_pushed_out_by_mistake_when_requests_end_together(agents):
+    """The server may have seen them end in the other order."""
     ours = agents(slots=2)
-    a, b, newcomer = [await begun(ours, name) for name in "abc"]
-    end(b), end(a)  # together, so the server may well have them in the other order
+    a, b, c = [await begun(ours, name) for name in "abc"]
+    end(ours, b), end(ours, a)
     await settle()
-    ours.shim.update(newcomer, responding=True)
+    ours.shim.update(c, responding=True)
     a, b = await begun(ours, "a"), await begun(ours, "b")
-    end(newcomer)
+    end(ours, c, calls_tools=False)
     assert await admitted(a, b) == [True, False]
-    end(a)
+    end(ours, a)
+    await ours.clock.advance(0.2)
     assert await admitted(b) == [False]
+    await begun(ours, "a")
+    assert await admitted(b) == [True]

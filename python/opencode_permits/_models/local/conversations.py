@@ -23,6 +23,8 @@ TURN_REQUESTS = 10
 TURN_SECONDS = 30.0
 _TURN_READINGS = 20
 _REMEMBERED = 256
+# We cannot tell in which order the server saw requests end that end within this time.
+_TOGETHER = 0.03
 
 
 @dataclass(eq=False, slots=True)
@@ -162,7 +164,11 @@ class Conversations:
         if len(placed) < places or self.of(visit) in placed:
             return True
         idle = [each for each in placed if not each.in_a_slot]
-        return bool(idle) and not idle[-1].keeps(now)
+        if not idle or (len(idle) < places and now < idle[-1].served + _TOGETHER):
+            return False  # one that still has a slot may have ended too
+        return not any(
+            each.keeps(now) for each in idle if each.served <= idle[-1].served + _TOGETHER
+        )
 
     def _was_just_pushed_out(self, visit: Visit, places: int) -> bool:
         mine = self.of(visit)
