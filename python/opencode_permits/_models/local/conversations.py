@@ -23,7 +23,7 @@ TURN_REQUESTS = 10
 TURN_SECONDS = 30.0
 _TURN_READINGS = 20
 _REMEMBERED = 256
-# We cannot tell in which order the server saw requests end that end within this time.
+# If two requests end within this time, the server may have seen them end in either order.
 _TOGETHER = 0.03
 
 
