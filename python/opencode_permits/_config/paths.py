@@ -68,19 +68,24 @@ def config_files() -> list[Path]:
 
 def tui_files() -> list[Path]:
     """The files that v1's TUI reads in the working folder."""
-    configs = [file for file in _files_of_v1() if file not in path_in("OPENCODE_CONFIG")]
+    configs = _configs_with_a_tui_file()
     beside = dict.fromkeys(file.with_name(name) for file in configs for name in TUI_NAMES)
     return _existing([*path_in("OPENCODE_TUI_CONFIG"), *beside])
 
 
 def tui_file_for(config: Path) -> Path:
     """Where to list the panel of a plugin that this config lists."""
-    is_read_beside = config in _files_of_v1() and config not in path_in("OPENCODE_CONFIG")
-    return (config.parent if is_read_beside else global_folder()) / TUI_NAMES[0]
+    folder = config.parent if config in _configs_with_a_tui_file() else global_folder()
+    return folder / TUI_NAMES[0]
 
 
 def is_on(variable: str) -> bool:
     return os.environ.get(variable, "").lower() in ("1", "true")
+
+
+def _configs_with_a_tui_file() -> list[Path]:
+    """Those beside which v1's TUI looks for its own."""
+    return [file for file in _files_of_v1() if file not in path_in("OPENCODE_CONFIG")]
 
 
 def _files_of_v1() -> list[Path]:
