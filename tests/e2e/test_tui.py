@@ -41,12 +41,13 @@ def test_a_wait_is_seen_with_its_estimate_and_started_from_the_menu(
     screen.resize(80)
     screen.sees("waits for memory", "about 5 min", but_not="cores")
 
-    # The panel comes back with the next sidecar.
+    # The panel and the menu go on with the next sidecar.
     old = sidecar.endpoint
     sidecar.process.kill()
-    screen.sees(but_not="1 waiting")
+    until(lambda: sidecar.endpoint != old)
+    sidecar.await_counts(leases=1, waiting=1)
     screen.sees("1 waiting", "about 5 min")
-    assert (len(probe.started), sidecar.endpoint != old) == (1, True)
+    assert len(probe.started) == 1
 
     screen.open_menu()
     screen.sees("Start cargo test ", "1,000 → 2,000 MB", "Pause all new work")
