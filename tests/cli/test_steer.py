@@ -129,16 +129,17 @@ def test_a_limit_is_read_in_its_pools_unit(pool, value, permits):
 
 def test_limit_says_what_was_meant_and_that_zero_is_no_limit(running):
     assert running.cli("limit", "subagent", 1).stderr.splitlines() == [
-        "Nothing uses that pool, so this has no effect."
-        " To undo it: opencode-permits limit subagent --reset",
+        "Nothing uses that pool now, and no option here makes it."
+        " To undo this: opencode-permits limit subagent --reset",
         "You may have meant:",
         "  opencode-permits limit subagent:machine 1",
-        "There is no subagent:machine until the plugin's options have this:",
+        "There is no subagent:machine here until the plugin's options have this:",
         '  "subagent": {"concurrency": 1}',
     ]
     running.connect().hold("a", "builds")
     done = running.cli("limit", "builds", 0)
     assert (done.stdout, done.stderr) == ("builds has no limit.\n", "")
+    assert "is in MB" in running.cli("limit", "memory:machine", 8).stderr
 
 
 @pytest.mark.parametrize("auto", [False, pytest.param(True, marks=pytest.mark.slow)])

@@ -19,6 +19,10 @@ from .shared import reach, reach_if_possible
 
 _WHOLE = re.compile(r"\+?\d{1,20}")
 _CORES = re.compile(r"(\d{1,9}(?:\.\d+)?|\.\d+) ?(?:cores?|cpus?|c)?", re.IGNORECASE)
+_UNIT_HINTS = [
+    (Cores, "A whole number is in hundredths of a core. For cores, write 4cores."),
+    (Megabytes, "A whole number is in MB. For gigabytes, write 8GB."),
+]
 
 
 def permits_in(value: str, pool: str) -> int:
@@ -69,8 +73,8 @@ def set_limit(
         warnings += _unused(pool, limit, in_use, options)
     amount = f"a limit of {parse(pool).key.amount(limit)}" if limit else "no limit"
     say(f"{pool} has {amount}{f' for {duration(seconds * 1000)}' if seconds else ''}.")
-    if isinstance(parse(pool).key, Cores) and 0 < limit < 100:
-        warnings.append("A whole number is in hundredths of a core. For cores, write 4cores.")
+    if 0 < limit < 100:
+        warnings += [hint for kind, hint in _UNIT_HINTS if isinstance(parse(pool).key, kind)]
     return warnings
 
 
@@ -85,7 +89,7 @@ def forget(pool: str | None) -> list[str]:
 
 def _unused(pool: str, limit: int, in_use: list[str], options: Options) -> Iterator[str]:
     undo = _command("limit", pool, "--reset")
-    yield f"Nothing uses that pool, so this has no effect. To undo it: {undo}"
+    yield f"Nothing uses that pool now, and no option here makes it. To undo this: {undo}"
     if pools := meant(pool, in_use, options)[:5]:
         yield "You may have meant:"
         yield from (f"  {_command('limit', name, str(limit))}" for name in pools)
@@ -93,7 +97,7 @@ def _unused(pool: str, limit: int, in_use: list[str], options: Options) -> Itera
         yield "`opencode-permits status` gives pools' names."
     for name in [pool, *pools]:
         if not exists(name, in_use, options) and (option := option_for(name, limit)):
-            yield f"There is no {name} until the plugin's options have this:"
+            yield f"There is no {name} here until the plugin's options have this:"
             yield f"  {option}"
 
 
