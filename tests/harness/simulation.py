@@ -113,7 +113,7 @@ class Peer:
 
     def call(self, method, /, **params):
         """For a method that does not wait."""
-        call = self._handle(method, params)
+        call = self.handle(method, params)
         try:
             while True:
                 call.send(None)
@@ -123,12 +123,12 @@ class Peer:
     def ask(self, method, **params):
         """A task that ends when the work is admitted. It has an `.id`, and `.end()` ends it."""
         id = params.pop("id", None) or next(self.machine.ids)
-        task = asyncio.create_task(self._handle(method, {"id": id, **params}))
+        task = asyncio.create_task(self.handle(method, {"id": id, **params}))
         task.add_done_callback(lambda _: task.cancelled() or task.exception())  # none is logged
         task.id, task.end = id, lambda: self.connection.client.release(id)
         return task
 
-    def _handle(self, method, params):
+    def handle(self, method, params):
         self.connection.client.heard()
         handler, model, *_ = METHODS[method]
         return handler(self.connection, model.model_validate(params))

@@ -1,9 +1,12 @@
 """allow, pause, limit, forget and the stop of a leftover, on the simulated sidecar."""
 
+import asyncio
+
 import pytest
 
 from opencode_permits._config.overrides import load_overrides, load_temporary
 from opencode_permits._errors import RpcError
+from opencode_permits._rpc.server import Server
 from tests.harness.simulation import Machine, Peer, Shim, admitted, on_a_loop, settle
 from tests.machine.computer import Computer, Program
 
@@ -221,3 +224,39 @@ async def test_only_a_leftover_can_be_stopped_and_its_model_is_told(ignores_term
     assert (left.fate, awaited.fate) == (fate, "finished")
     [note] = [params.text for name, params in shim.heard if name == "_host.note"]
     assert note.endswith("`npm run dev` (left running, pid 1) was stopped by the user.")
+
+
+@on_a_loop
+async def test_a_leftover_keeps_a_sidecar_in_use_and_the_next_can_stop_it_at_once(tmp_path):
+    computer = Computer(store_file=tmp_path / "store")
+    server = Program(300, 10**6, cores=0, detaches=True)
+    left = computer.run(computer.shim(machine=BUDGET), "npm run dev", server)
+    await computer.pass_time(700)
+    assert Server(computer.machine.services, "token").in_use
+    [row] = call(computer.machine, "lease.list").leftovers
+    computer.machine.store.close()
+    computer.restart_sidecar(tmp_path / "store")
+    stop = asyncio.create_task(Peer(computer.machine).handle("leftover.stop", {"pid": row.pid}))
+    await settle()
+    await computer.pass_time(10)
+    await stop
+    assert left.fate == "stopped"
+    assert not Server(computer.machine.services, "token").in_use
+
+
+@pytest.mark.parametrize("allowed", [False, True])
+@on_a_loop
+async def test_the_next_sidecar_does_not_pause_what_was_allowed(tmp_path, allowed):
+    computer = Computer(store_file=tmp_path / "store")
+    shim = computer.shim(machine=BUDGET)
+    await computer.finish(computer.run_many(shim, 1, Program(100, seconds=2)))
+    _, second = computer.run_many(shim, 2, Program(2000, 10**6, rise=20))
+    await computer.pass_time(7)
+    assert second.is_paused
+    if allowed:
+        assert allow(computer.machine, second.call)
+    await computer.pass_time(1)
+    computer.machine.store.close()
+    computer.restart_sidecar(tmp_path / "store")
+    await computer.pass_time(5)
+    assert second.is_paused != allowed

@@ -8,6 +8,7 @@ spent with no grant in between, and only the next sample says whether it has rea
 """
 
 import asyncio
+from contextlib import suppress
 from functools import cache
 
 from .._config.amounts import size_in_bytes
@@ -70,6 +71,7 @@ class MachinePools:
         self._checks: dict[str, asyncio.Task[None]] = {}
         self._closed_until: float | None = None
         self._next_tick: Alarm | None = None
+        self._has_sampled = asyncio.Event()
         if self.guard.jobs:
             self._tick_soon()
 
@@ -90,6 +92,12 @@ class MachinePools:
         """Only the project that has the session takes any notice."""
         for project in self._projects:
             project.note(session, id, text)
+
+    async def find_inherited_jobs(self) -> None:
+        """What an earlier sidecar left has no processes until the first sample."""
+        if self.guard.jobs and not self._has_sampled.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._has_sampled.wait(), PATIENCE)
 
     def timing(self, work: Work, identity: Identity, project: Project) -> Timing | None:
         return self._commands.timing(work, identity.name_in(project.repository))
@@ -281,6 +289,7 @@ class MachinePools:
             return is_known or (tree.shares_home and tree.leases[-1] not in turns())
 
         self._closed_until = None
+        self._has_sampled.set()
         sample = sample._replace(trees=list(self._helpers.assign(sample.trees, self._tools(), at)))
         self.survey.take(sample, at, self._runs(), self._commands.started, is_ours)
         self._commands.finish_those_that_have_gone()

@@ -42,9 +42,13 @@ class Server:
 
     @property
     def in_use(self) -> bool:
-        """An idle shim does not count: it starts another sidecar when it next needs one."""
+        """An idle shim does not count: it starts another sidecar when it next needs one.
+
+        A leftover does, since nobody else would guard it.
+        """
         others = any(not connection.is_shim for connection in self._connections.values())
-        return others or self._services.scheduler.busy
+        services = self._services
+        return others or services.scheduler.busy or bool(services.machine.leftovers.by_pid())
 
     async def answer_everyone(self) -> None:
         """Before closing: cancelled handlers answer that the sidecar is stopping."""

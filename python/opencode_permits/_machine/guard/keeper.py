@@ -40,6 +40,7 @@ class _Kept(NamedTuple):
     began: float
     paused_for: float
     is_paused: bool
+    may_pause: bool = True
 
 
 class Guard:
@@ -62,7 +63,7 @@ class Guard:
         self._survey = survey
         self._rules = Rules()
         self._telling = Telling(store, costs)
-        self._kept: dict[Job, State] = {}
+        self._kept: dict[Job, tuple[State, bool]] = {}
         self._left_paused: set[Job] = set()
         for id, kept, shift in store.recall("job", _Kept):
             with suppress(ValidationError):  # It has an option of a later release.
@@ -148,7 +149,7 @@ class Guard:
                 job.resume(now)
         self._telling.review(jobs, self._room, now)
         for job in jobs:
-            if job.tree and self._kept.get(job) is not job.state:
+            if job.tree and self._kept.get(job) != (job.state, job.may_pause):
                 self._keep(job, now)
 
     def margin(self) -> float:
@@ -196,16 +197,16 @@ class Guard:
         name, options = Name(kept.kind, kept.repository), MachineOptions(**kept.options)
         job = self._add(id, name, kept.session, options, Run(kept.began + shift))
         job.run.over_at, job.paused_before = self._clock.now(), kept.paused_for
-        self._kept[job] = State.RUNNING
+        self._kept[job] = State.RUNNING, kept.may_pause
         self._telling.add(job, anyone)
-        job.missed_start = True
+        job.missed_start, job.may_pause = True, kept.may_pause
         if kept.is_paused:
             self._left_paused.add(job)
 
     def _keep(self, job: Job, now: float) -> None:
-        self._kept[job] = job.state
+        self._kept[job] = job.state, job.may_pause
         options = job.options.model_dump(by_alias=True, exclude_unset=True)
-        pause = job.paused_for(now), job.state is State.PAUSED
+        pause = job.paused_for(now), job.state is State.PAUSED, job.may_pause
         kept = _Kept(
             self._costs.public(job.name),
             job.name.repository,

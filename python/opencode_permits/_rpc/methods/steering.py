@@ -154,6 +154,7 @@ class StopLeftover(Model):
 @method("leftover.stop", Code.UNKNOWN_KEY)
 async def stop_leftover(connection: Connection, params: StopLeftover) -> Nothing:
     """End all the processes that one command has left running: TERM, and 2 s later KILL."""
+    await connection.services.machine.find_inherited_jobs()
     leftovers = connection.services.machine.leftovers
     if (job := leftovers.by_pid().get(params.pid)) is None:
         raise RpcError(Code.UNKNOWN_KEY, "no leftover has that pid; `status` lists them")
