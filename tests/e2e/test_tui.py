@@ -45,7 +45,7 @@ def test_a_wait_is_seen_with_its_estimate_and_started_from_the_menu(
     old = sidecar.endpoint
     sidecar.process.kill()
     until(lambda: sidecar.endpoint != old)
-    sidecar.await_counts(leases=1, waiting=1)
+    sidecar.await_counts(leases=3, waiting=1)  # Both have a step, and the first has memory.
     screen.sees("1 waiting", "about 5 min")
     assert len(probe.started) == 1
 
