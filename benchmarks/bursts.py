@@ -70,7 +70,8 @@ def _against_the_semaphore(make_host, turns_by_command):
             for command, turns in turns_by_command.items():
                 pairs[command].append(means(it, hosts, command, turns, block))
     for command, times in pairs.items():
-        yield f"100 of `{command}`: " + pair_by_pair(times, "1.05x")
+        goal = "1.10x" if command == "true" else "1.05x"
+        yield f"100 of `{command}`: " + pair_by_pair(times, goal)
 
 
 def burst():
