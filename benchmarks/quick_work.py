@@ -153,7 +153,8 @@ def formatters():
 
 
 def searches():
-    """Six `grep` calls that each take seconds of every core. It needs ripgrep on PATH."""
+    """Six `grep` calls that each take seconds of every core."""
+    assert shutil.which("rg"), "this needs ripgrep on PATH"
     for line in LINES:
         with lab() as it:
             host = warm(it, AUTO, line)
